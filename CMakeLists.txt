@@ -1,0 +1,42 @@
+cmake_minimum_required(VERSION 3.18)
+project(pumice C)
+
+option(PUMICE_VULKAN "Build the Vulkan back end" ON)
+option(PUMICE_TESTS "Build the tests" OFF)
+option(PUMICE_WERROR "Treat warnings as errors" OFF)
+option(PUMICE_SANITIZE "Build with ASan and UBSan" OFF)
+set(PUMICE_VULKAN_TOOLS "${PROJECT_SOURCE_DIR}/.tools/vulkan" CACHE PATH
+    "A prefix with glslc and the Vulkan headers, tried before the system's")
+
+if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_STANDARD 17)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
+
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes)
+if(PUMICE_WERROR)
+    add_compile_options(-Werror)
+endif()
+if(PUMICE_SANITIZE)
+    add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -g)
+    add_link_options(-fsanitize=address,undefined)
+endif()
+
+find_package(OpenMP REQUIRED)
+find_package(PkgConfig REQUIRED)
+include(cmake/layers.cmake)
+
+# In order: a folder includes only from those before it.
+foreach(layer base weights graph device plan tokens models image engine)
+    add_subdirectory(src/${layer})
+endforeach()
+add_subdirectory(app/cli)
+
+if(PUMICE_TESTS)
+    enable_testing()
+    add_subdirectory(tests)
+endif()

@@ -1,0 +1,228 @@
+// pumice: draw pictures with diffusion models on the device at hand.
+//
+//     pumice_error err = {0};
+//     pumice_model_options files = {.diffusion_model = "z_image_turbo_bf16.safetensors",
+//                                   .text_encoder = "qwen_3_4b.safetensors",
+//                                   .vae = "ae.safetensors"};
+//     pumice_image_model *model = pumice_image_model_open(&files, &err);
+//     pumice_image_request request = pumice_image_defaults();
+//     request.prompt = "a lovely cat";
+//     pumice_picture *pictures = pumice_draw(model, &request, &err);
+//     pumice_picture_save(pictures, "cat.png", NULL, &err);
+//     pumice_pictures_free(pictures, request.batch_count);
+//     pumice_image_model_close(model);
+//     if (err.status != PUMICE_OK)
+//         fprintf(stderr, "%s\n", err.message);
+//
+// The first error sticks: a function that takes a pumice_error does nothing once it is set, so a
+// caller checks once, at the end. Every function that frees accepts NULL. The library never
+// prints, exits or aborts. Text is UTF-8. An object belongs to one thread at a time.
+#ifndef PUMICE_H
+#define PUMICE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define PUMICE_VERSION "0.1.0"
+
+// Errors and log
+
+typedef enum { PUMICE_OK, PUMICE_FAILED, PUMICE_OUT_OF_MEMORY, PUMICE_CANCELLED } pumice_status;
+
+typedef struct {
+    pumice_status status;
+    char message[1024]; // one line that names the cause
+} pumice_error;
+
+typedef enum {
+    PUMICE_LOG_DEBUG,
+    PUMICE_LOG_INFO,
+    PUMICE_LOG_WARNING,
+} pumice_log_level;
+
+typedef void pumice_log_function(pumice_log_level level, const char *line, void *context);
+
+// Process-wide; call it before anything else. Without a function the log is dropped.
+void pumice_set_log(pumice_log_function *function, void *context);
+
+// Devices
+
+typedef struct {
+    char name[16];         // "cpu", "vulkan0"
+    char description[256]; // the maker's name for it
+    const char *kind;      // "discrete GPU", "integrated GPU", "software GPU" or "CPU"
+    const char *tier;      // its fastest kernels: "matrix2", "matrix", "plain", "avx2", ...
+    uint64_t memory;       // bytes
+    bool is_default;       // the one that is picked when none is named
+} pumice_device_info;
+
+// Fills at most `capacity` entries and returns how many it filled.
+size_t pumice_list_devices(pumice_device_info *devices, size_t capacity);
+
+typedef struct {
+    // DEVICE or MODULE=DEVICE, comma-separated, as in "vulkan0,te=cpu". Modules are diffusion, te
+    // and vae. NULL picks the best device for all.
+    const char *backend;
+    const char *tier; // the highest tier to use; NULL for the device's best
+    const char *mask; // features to leave unused, comma-separated, as in "bf16"; may be NULL
+    int threads;      // for the CPU; 0 or less means one per physical core
+} pumice_device_options;
+
+// Model files
+
+typedef struct {
+    const char *name; // as the file has it
+    const char *type; // "BF16", "Q4_K", ...
+    int rank;
+    int64_t shape[5]; // outermost first, as PyTorch prints it
+    uint64_t bytes;
+} pumice_tensor_info;
+
+typedef struct {
+    const char *role;        // "diffusion model", "text encoder" or "VAE"
+    const char *description; // "Z-Image, width 3840, 30 layers"
+} pumice_network_info;
+
+typedef struct {
+    const char *format; // "safetensors" or "GGUF"
+    uint64_t bytes;     // of all its files
+    uint64_t parameters;
+    size_t network_count; // 0 if pumice does not know what the file holds
+    const pumice_network_info *networks;
+    size_t tensor_count;
+    const pumice_tensor_info *tensors;
+} pumice_file_info;
+
+// Reads the header of a file, a sharded file's index or a folder.
+pumice_file_info *pumice_inspect(const char *path, pumice_error *err);
+void pumice_file_info_free(pumice_file_info *info);
+
+// Pictures
+
+typedef struct {
+    int width, height;
+    uint8_t *pixels; // RGB, top row first, no padding
+    int64_t seed;    // the one that drew it
+} pumice_picture;
+
+// The extension picks the format, in any letter case: .jpg, .jpeg, .jpe, .webp, else PNG.
+// `parameters` is the text to embed, or NULL. The file appears whole or not at all.
+void pumice_picture_save(const pumice_picture *picture, const char *path, const char *parameters,
+                         pumice_error *err);
+void pumice_pictures_free(pumice_picture *pictures, int count);
+
+// Drawing
+
+typedef struct {
+    // Each is a safetensors or GGUF file, a shard index or a folder. What a file holds decides
+    // its role, so a diffusers pipeline folder or an all-in-one file may stand alone in any field.
+    const char *diffusion_model;
+    const char *text_encoder;
+    const char *vae;
+    const char *tokenizer; // a tokenizer.json or its folder; NULL finds one
+    pumice_device_options devices;
+} pumice_model_options;
+
+typedef struct pumice_image_model pumice_image_model;
+
+// Checks that the files fit together and opens the devices. Weights load when first needed.
+pumice_image_model *pumice_image_model_open(const pumice_model_options *options, pumice_error *err);
+void pumice_image_model_close(pumice_image_model *model);
+
+typedef enum { PUMICE_ENCODING, PUMICE_SAMPLING, PUMICE_DECODING } pumice_stage;
+
+typedef struct {
+    pumice_stage stage;
+    int picture;     // of the batch, from 0
+    int done, total; // steps of this stage and picture; done is 0 when it begins
+    double seconds;  // that the last step took
+} pumice_progress;
+
+// Returns false to stop, which fails the call with PUMICE_CANCELLED.
+typedef bool pumice_progress_function(const pumice_progress *progress, void *context);
+
+enum {
+    PUMICE_MAX_SIDE = 8192,
+    PUMICE_MAX_STEPS = 1000,
+    PUMICE_MAX_BATCH = 1024,
+    PUMICE_MAX_PROMPT_BYTES = 65536,
+    PUMICE_MAX_PROMPT_TOKENS = 8192,
+};
+
+// "Unset" is NULL for a name, 0 for steps and NAN for a real number: the model's own published
+// value is then used.
+typedef struct {
+    const char *prompt;
+    const char *negative_prompt; // no effect at CFG 1
+    bool literal_prompt;         // brackets are text, not weights
+    int width, height;           // rounded up to the model's multiple
+    int steps;
+    float cfg_scale;
+    int64_t seed; // picture i uses seed + i; negative picks one at random
+    int batch_count;
+    const char *sampler;     // see pumice_sampler_name
+    const char *scheduler;   // see pumice_scheduler_name
+    const char *rng;         // "cuda" (Philox) or "cpu" (Mersenne Twister)
+    const char *sampler_rng; // for the noise that samplers add; unset continues `rng`
+    const float *sigmas;     // an explicit schedule, which replaces steps and scheduler
+    int sigma_count;
+    float flow_shift;
+    float eta;
+    pumice_progress_function *progress;
+    void *progress_context;
+} pumice_image_request;
+
+// 512x512, seed 42, one picture, and everything else unset.
+pumice_image_request pumice_image_defaults(void);
+
+// The names that a request accepts; NULL past the last.
+const char *pumice_sampler_name(size_t index);
+const char *pumice_scheduler_name(size_t index);
+
+// Checks a request and fills in what it leaves unset, the random seed too. pumice_draw does this
+// by itself; call it first to learn the values. `sampler_rng` and `sigmas` stay as they are.
+void pumice_image_resolve(const pumice_image_model *model, pumice_image_request *request,
+                          pumice_error *err);
+
+// Returns request->batch_count pictures.
+pumice_picture *pumice_draw(pumice_image_model *model, const pumice_image_request *request,
+                            pumice_error *err);
+
+// Benchmark
+
+typedef struct {
+    const char *model; // see pumice_bench_model_name
+    const char *type;  // of the large weights: "bf16", "q8_0", ...
+    int width, height;
+    int layers;  // main layers of the diffusion model; 0 for all
+    int repeats; // the median is reported
+    pumice_device_options devices;
+} pumice_bench_options;
+
+typedef struct {
+    const char *stage;  // "encode", "step" or "decode"
+    const char *kernel; // NULL for the whole stage, which comes before its kernels
+    int calls;
+    double seconds; // of all calls
+    double flops;   // operations of all calls, not a rate
+    double bytes;   // read and written; for a whole stage, the device memory that it holds
+} pumice_timing;
+
+typedef void pumice_timing_function(const pumice_timing *timing, void *context);
+
+const char *pumice_bench_model_name(size_t index);
+
+// Times each stage and each kernel of a model, on random weights of its true size.
+void pumice_bench(const pumice_bench_options *options, pumice_timing_function *report,
+                  void *context, pumice_error *err);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

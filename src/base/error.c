@@ -1,0 +1,43 @@
+#include "base/error.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+static void set_error(error *err, pumice_status status, const char *format, va_list arguments) {
+    if (failed(err))
+        return;
+    err->status = status;
+    vsnprintf(err->message, sizeof err->message, format, arguments);
+    // Messages quote names from files, which must not break the line or steer a terminal.
+    for (char *c = err->message; *c; c++)
+        if ((unsigned char)*c < ' ')
+            *c = '?';
+}
+
+void fail(error *err, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    set_error(err, PUMICE_FAILED, format, arguments);
+    va_end(arguments);
+}
+
+void fail_as(error *err, pumice_status status, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    set_error(err, status, format, arguments);
+    va_end(arguments);
+}
+
+void error_prefix(error *err, const char *format, ...) {
+    if (!failed(err))
+        return;
+    char context[sizeof err->message];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(context, sizeof context, format, arguments);
+    va_end(arguments);
+
+    error cause = *err;
+    err->status = PUMICE_OK;
+    fail_as(err, cause.status, "%s: %s", context, cause.message);
+}

@@ -1,0 +1,85 @@
+#include "base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/memory.h"
+
+mapped_file file_map(const char *path, error *err) {
+    mapped_file file = {0};
+    if (failed(err))
+        return file;
+    // Without O_NONBLOCK, opening a pipe would wait for its writer.
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    struct stat status;
+    if (descriptor < 0 || fstat(descriptor, &status) != 0) {
+        fail(err, "cannot open %s: %s", path, strerror(errno));
+    } else if (!S_ISREG(status.st_mode)) {
+        fail(err, "%s is not a regular file", path);
+    } else if (status.st_size > 0) {
+        void *bytes = mmap(NULL, (size_t)status.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+        if (bytes == MAP_FAILED)
+            fail(err, "cannot map %s: %s", path, strerror(errno));
+        else
+            file = (mapped_file){bytes, (size_t)status.st_size};
+    }
+    if (descriptor >= 0)
+        close(descriptor);
+    return file;
+}
+
+void file_unmap(mapped_file *file) {
+    if (file->bytes)
+        munmap((void *)file->bytes, file->size);
+    *file = (mapped_file){0};
+}
+
+bool is_file(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISREG(status.st_mode);
+}
+
+bool is_folder(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+const char *path_base_name(const char *path) {
+    const char *separator = strrchr(path, '/');
+    return separator ? separator + 1 : path;
+}
+
+new_file file_create(const char *path, error *err) {
+    static atomic_uint serial;
+    // A short name of its own, since `path` may already be as long as a name can be.
+    int folder_length = (int)(path_base_name(path) - path);
+    size_t size = (size_t)folder_length + 64;
+    new_file file = {.path = path, .temporary_path = NEW(char, size, err)};
+    if (failed(err))
+        return file;
+    snprintf(file.temporary_path, size, "%.*s.pumice-%ld-%u.part", folder_length, path,
+             (long)getpid(), serial++);
+    file.stream = fopen(file.temporary_path, "wbx");
+    if (!file.stream)
+        fail(err, "cannot write %s: %s", path, strerror(errno));
+    return file;
+}
+
+void file_finish(new_file *file, error *err) {
+    if (file->stream) {
+        bool is_written = !ferror(file->stream);
+        is_written = fclose(file->stream) == 0 && is_written;
+        if (!failed(err) && (!is_written || rename(file->temporary_path, file->path) != 0))
+            fail(err, "cannot write %s: %s", file->path, strerror(errno));
+        if (failed(err))
+            remove(file->temporary_path);
+    }
+    free(file->temporary_path);
+    *file = (new_file){0};
+}

@@ -1,0 +1,33 @@
+// Files: mapped for reading, and replaced whole when written.
+#pragma once
+
+#include <stdio.h>
+
+#include "base/error.h"
+
+typedef struct {
+    const uint8_t *bytes; // NULL for an empty file
+    size_t size;
+} mapped_file;
+
+// Errors name the path.
+mapped_file file_map(const char *path, error *err);
+void file_unmap(mapped_file *file);
+
+bool is_file(const char *path);
+bool is_folder(const char *path);
+
+// The part after the last separator.
+const char *path_base_name(const char *path);
+
+// A file being written under a temporary name beside `path`.
+typedef struct {
+    FILE *stream;
+    char *temporary_path;
+    const char *path;
+} new_file;
+
+new_file file_create(const char *path, error *err);
+
+// Renames the file into place, or removes it if `err` is set or a write has failed.
+void file_finish(new_file *file, error *err);

@@ -1,0 +1,5 @@
+pumice_layer(device USES weights)
+include(cpu/cpu.cmake)
+if(PUMICE_VULKAN)
+    include(vulkan/vulkan.cmake)
+endif()

@@ -1,0 +1,86 @@
+// A device holds memory and runs lists of steps. It knows no model.
+#pragma once
+
+#include "base/error.h"
+#include "device/step.h"
+
+typedef struct device device;
+
+// Back ends put these three first in structs of their own.
+typedef struct {
+    address at; // a multiple of 256
+    int64_t size;
+} buffer;
+
+typedef struct {
+    size_t step_count;
+} program;
+
+struct device {
+    const struct device_backend *backend;
+    pumice_device_info info; // `tier` is the one in use
+    int64_t largest_buffer;
+    // F32 alone, or BF16, which means that activations may be F32, BF16 or F16.
+    value_type narrow_type;
+    bool reads_host_memory; // a host pointer is an address, so mapped weights need no copy
+};
+
+// Each function that takes an error is called only while none is set.
+typedef struct device_backend {
+    // Describes up to `capacity` devices; a back end that cannot start has none.
+    size_t (*list)(pumice_device_info *devices, size_t capacity);
+    // Whether a name means something here, as a tier or as a feature to mask. Options may carry
+    // another back end's names, which `open` ignores.
+    bool (*knows_tier)(const char *name);
+    bool (*knows_feature)(const char *name);
+    device *(*open)(size_t index, const pumice_device_options *options, error *err);
+    void (*close)(device *dev);
+
+    buffer *(*allocate)(device *dev, int64_t size, error *err);
+    void (*release)(device *dev, buffer *memory);
+    // A write is seen by all later runs and reads; `bytes` may be reused as soon as it returns.
+    void (*write)(device *dev, buffer *to, int64_t offset, const void *bytes, int64_t size,
+                  error *err);
+    void (*read)(device *dev, buffer *from, int64_t offset, void *bytes, int64_t size, error *err);
+
+    // The kernel table, fastest first; NULL past its end. `is_usable` tells whether this device,
+    // with its options, meets the row's needs.
+    const kernel *(*kernel_at)(const device *dev, size_t index, bool *is_usable);
+    // Whether a usable kernel takes a step of this shape. It looks at no type or address.
+    bool (*accepts)(const device *dev, const kernel *k, const step *s);
+
+    // Steps run as if one after another. The program keeps its own copy of them.
+    program *(*record)(device *dev, const step *steps, size_t count, error *err);
+    // Returns when all is done. `seconds`, unless NULL, receives each step's time.
+    void (*run)(device *dev, program *steps, double *seconds, error *err);
+    void (*discard)(device *dev, program *steps);
+} device_backend;
+
+extern const device_backend cpu_backend, vulkan_backend;
+
+// All devices of all back ends, with the best one marked.
+size_t device_list(pumice_device_info *devices, size_t capacity);
+
+// Finds a device by a unique prefix of its name, in any case, or by "gpu", "auto" or "default"
+// (as does NULL). A back end's bare name means its best device.
+pumice_device_info device_find(const char *name, error *err);
+
+// Reads the tier, mask and threads of `options`.
+device *device_open(const char *name, const pumice_device_options *options, error *err);
+void device_close(device *dev);
+
+// The first usable kernel for s->op that accepts the step's shape, or NULL.
+const kernel *device_kernel_for(const device *dev, const step *s);
+
+buffer *device_allocate(device *dev, int64_t size, error *err);
+void device_release(device *dev, buffer *memory);
+void device_write(device *dev, buffer *to, int64_t offset, const void *bytes, int64_t size,
+                  error *err);
+void device_read(device *dev, buffer *from, int64_t offset, void *bytes, int64_t size, error *err);
+
+program *device_record(device *dev, const step *steps, size_t count, error *err);
+void device_run(device *dev, program *steps, double *seconds, error *err);
+void device_discard(device *dev, program *steps);
+
+// For back ends: whether options->mask names `feature`.
+bool is_masked(const pumice_device_options *options, const char *feature);

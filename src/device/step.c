@@ -1,0 +1,101 @@
+#include "device/step.h"
+
+static void note(step_matrices *list, matrix *m, bool is_written) {
+    if (!m->rows)
+        return;
+    list->items[list->count].m = m;
+    list->items[list->count++].is_written = is_written;
+}
+
+static void note_scaled(step_matrices *list, scaled_matrix *m) {
+    note(list, &m->values, false);
+    note(list, &m->scale, false);
+}
+
+step_matrices matrices_of(step *s) {
+    step_matrices list = {0};
+    switch (s->op) {
+    case OP_PRODUCT:
+    case OP_MATVEC:
+    case OP_CONVOLUTION:
+        note_scaled(&list, &s->product.x);
+        note_scaled(&list, &s->product.w);
+        note_scaled(&list, &s->product.up);
+        note(&list, &s->product.bias, false);
+        note(&list, &s->product.gate, false);
+        note(&list, &s->product.residual, false);
+        note(&list, &s->product.out, true);
+        break;
+    case OP_DECODE:
+    case OP_SOFTMAX:
+    case OP_TRANSPOSE:
+        note_scaled(&list, &s->unary.in);
+        note(&list, &s->unary.out, true);
+        break;
+    case OP_FILTER:
+        note_scaled(&list, &s->filter.in);
+        note(&list, &s->filter.out, true);
+        break;
+    case OP_ROWS:
+        for (int i = 0; i < s->rows.stage_count; i++) {
+            row_stage *stage = &s->rows.stages[i];
+            note(&list, &stage->m, stage->action == ROW_STORE || stage->action == ROW_FIT);
+        }
+        break;
+    case OP_ATTENTION:
+        note(&list, &s->attention.q, false);
+        note(&list, &s->attention.k, false);
+        note_scaled(&list, &s->attention.v);
+        note(&list, &s->attention.out, true);
+        break;
+    case OP_GROUP_NORM:
+    case OP_PEAK:
+        note(&list, &s->statistics.x, false);
+        note(&list, &s->statistics.gamma, false);
+        note(&list, &s->statistics.beta, false);
+        note(&list, &s->statistics.scratch, true);
+        note(&list, &s->statistics.out, true);
+        break;
+    case OP_COUNT:
+        break;
+    }
+    return list;
+}
+
+int64_t matrix_extent(const matrix *m) {
+    int64_t padded_row = type_bytes(m->type, round_up(m->cols, MATRIX_PAD));
+    return (m->rows - 1) * m->stride + MIN(padded_row, m->stride);
+}
+
+matrix activation_matrix(address at, value_type type, int rows, int cols) {
+    return (matrix){at, type_bytes(type, round_up(cols, MATRIX_PAD)), rows, cols, type};
+}
+
+double step_flops(const step *s) {
+    const product_step *p = &s->product;
+    const attention_step *a = &s->attention;
+    switch (s->op) {
+    case OP_PRODUCT:
+    case OP_MATVEC:
+        return 2.0 * p->out.rows * p->x.values.cols * (p->w.values.rows + p->up.values.rows);
+    case OP_CONVOLUTION:
+        return 2.0 * p->window.grid_height * p->window.grid_width * p->window.size *
+               p->window.size * p->x.values.cols * p->out.cols;
+    case OP_ATTENTION: {
+        double triangle = a->is_causal ? MIN(a->q.rows, a->k.rows) : 0;
+        return 4.0 * ((double)a->q.rows * a->k.rows - triangle * (triangle - 1) / 2) * a->q.cols;
+    }
+    default:
+        return 0;
+    }
+}
+
+double step_bytes(const step *s) {
+    step_matrices list = matrices_of((step *)s);
+    double bytes = 0;
+    for (int i = 0; i < list.count; i++) {
+        const matrix *m = list.items[i].m;
+        bytes += (double)m->rows * (double)type_bytes(m->type, m->cols);
+    }
+    return bytes;
+}

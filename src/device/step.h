@@ -1,0 +1,206 @@
+// The work that a device can be given: a few coarse operations on matrices.
+#pragma once
+
+#include "weights/types.h"
+
+// A place in a device's memory. On the CPU it is a pointer.
+typedef uint64_t address;
+
+// Row r starts at `at + r * stride`. A matrix without rows is absent.
+//
+// Activations (F32, BF16 or F16) have rows that start on 16-byte boundaries and own the columns up
+// to the next multiple of MATRIX_PAD: those may hold anything, NaN too, and a kernel may overwrite
+// them. Stored weights have no padding; a GPU's start on 16 bytes, the CPU's anywhere.
+typedef struct {
+    address at;
+    int64_t stride; // bytes
+    int rows, cols;
+    value_type type;
+} matrix;
+
+enum { MATRIX_PAD = 8 };
+
+// A matrix times a factor for each row. `scale` is one row of F32 with one column (all rows share
+// it) or a column for each row of `values`, and need only start on 4 bytes; absent, it is 1. Files
+// store FP8 this way, and F16 operands keep activations past 65504 this way.
+typedef struct {
+    matrix values, scale;
+} scaled_matrix;
+
+typedef enum {
+    OP_PRODUCT,     // product
+    OP_MATVEC,      // product, for at most MATVEC_ROWS rows of F32, from stored weights
+    OP_CONVOLUTION, // product, with a window
+    OP_DECODE,      // unary: stored weights to an operand, scale applied
+    OP_FILTER,      // filter
+    OP_ROWS,        // rows
+    OP_ATTENTION,   // attention
+    OP_GROUP_NORM,  // statistics
+    OP_PEAK,        // statistics
+    OP_SOFTMAX,     // unary: each row of F32, of any length
+    OP_TRANSPOSE,   // unary: both sides have the same type
+    OP_COUNT,
+} op_kind;
+
+enum { MATVEC_ROWS = 8 };
+
+// The rows of x are the pixels of an image, `width` to a line. Point (i, j) of the output grid
+// sums over taps (a, b) of pixel (i * stride + a - pad_top, j * stride + b - pad_left), zero
+// outside the image. It is pixel (i * out_step + out_top, j * out_step + out_left) of an output
+// (and residual) that has grid_width * out_step pixels to a line; other pixels are left alone.
+typedef struct {
+    int height, width;
+    int size, stride, pad_top, pad_left;
+    int grid_height, grid_width;
+    int out_step, out_top, out_left;
+} window;
+
+// out = residual + gate * y, where y = x w^T + bias, or y = silu(x w^T) * (x up^T) if `up` is
+// present. Bias and gate are one row of F32. Each of them and the residual may be absent; `up` has
+// the type and shape of `w`, and comes without a bias. `out` overlaps no input.
+//
+// A convolution has no `up` or gate, and the scale of its x is a single number. Its `w` comes from
+// OP_FILTER: tap (a, b) starts at column (a * size + b) * round_up(x.cols, MATRIX_PAD).
+typedef struct {
+    scaled_matrix x, w, up;
+    matrix bias, gate, residual;
+    matrix out;
+    window window;
+} product_step;
+
+typedef struct {
+    scaled_matrix in; // only OP_DECODE has a scale
+    matrix out;
+} unary_step;
+
+// Stored convolution weights, [outputs, channels * size * size] in PyTorch's order, to the layout
+// that a convolution reads, with zeros in the padding channels.
+//
+// Doubling an image and then filtering it 3x3 equals four 2x2 filters on the original, one for each
+// output pixel (2i + top, 2j + left). With `is_phase` the result is that filter, to be run with
+// pad_top = 1 - top: its tap a is the sum of the stored taps t with (t + 1 + top) / 2 - top == a.
+// The same holds across, with `left`.
+typedef struct {
+    scaled_matrix in;
+    matrix out;
+    int size;
+    bool is_phase;
+    int top, left;
+} filter_step;
+
+// A row pass loads each row once, takes it through a list of stages in f32, and stores it wherever
+// the list says. The first stage is a load. The shaders count these in the same order.
+typedef enum {
+    ROW_LOAD,     // v = m
+    ROW_ADD,      // v += m
+    ROW_MULTIPLY, // v *= m
+    ROW_MODULATE, // v *= 1 + m
+    ROW_SCALE,    // v *= number
+    ROW_SILU,
+    ROW_TANH,
+    ROW_RMS_NORM,   // over each span, with epsilon `number`
+    ROW_LAYER_NORM, // likewise
+    // m is F32, [rows, span]: cosine and sine, side by side, of each of a span's span / 2 angles.
+    // Angle j turns (v[2j], v[2j + 1]), or (v[j], v[j + span / 2]) for ROW_ROPE_HALVES:
+    // (a, b) becomes (a cos - b sin, a sin + b cos).
+    ROW_ROPE_PAIRS,
+    ROW_ROPE_HALVES,
+    // These two divide v by the scale of an F16 operand, and only kernels with such operands need
+    // them. ROW_FIT writes to m, one row of F32, for each row, the scale that OP_PEAK would find
+    // for that row alone. ROW_UNSCALE reads the one number in m.
+    ROW_FIT,
+    ROW_UNSCALE,
+    ROW_STORE, // m = v
+} row_action;
+
+// A stage's matrix has the pass's rows, or one row that serves all. It has the pass's columns, or
+// `span` columns that serve each span.
+typedef struct {
+    row_action action;
+    float number;
+    matrix m;
+} row_stage;
+
+enum { MAX_ROW_STAGES = 12, MAX_ROW_SPAN = 16384 };
+
+// `span` divides `cols`, and is a multiple of MATRIX_PAD unless it equals `cols`. It is at most
+// MAX_ROW_SPAN if a stage is a norm, a RoPE or ROW_FIT, and equals `cols` with ROW_FIT.
+typedef struct {
+    int rows, cols, span;
+    int stage_count;
+    row_stage stages[MAX_ROW_STAGES];
+} rows_step;
+
+enum { MAX_HEAD_SIZE = 128 };
+
+// out = softmax(scale * q k^T) v for each head. Heads lie side by side in the columns; k and v may
+// have fewer, each serving a run of q's. With `is_causal`, query i sees the keys up to i. The head
+// size is a multiple of 16, at most MAX_HEAD_SIZE. The scale of v is a single number.
+typedef struct {
+    matrix q, k;
+    scaled_matrix v;
+    matrix out;
+    int head_size;
+    float scale;
+    bool is_causal;
+} attention_step;
+
+enum { STATISTICS_SCRATCH_ROWS = 1024 };
+
+// OP_GROUP_NORM takes the mean and variance of each of `groups` runs of columns, over all rows, and
+// writes two rows of F32, a and b, such that x * a + b is the normalised x times gamma plus beta.
+//
+// OP_PEAK writes one F32: the power of two that brings the largest magnitude in x into
+// [2^13, 2^14), but at least 2^-60. Only kernels with F16 operands need it.
+//
+// `scratch` is F32, [STATISTICS_SCRATCH_ROWS, x.cols].
+typedef struct {
+    matrix x, gamma, beta;
+    matrix out, scratch;
+    int groups;
+    float epsilon;
+} statistics_step;
+
+// What every device's kernel rows begin with: all that the planner knows of a kernel.
+typedef struct {
+    const char *name;
+    op_kind op;
+    // The type of x in a product, of q, k and v in attention, and of w unless it may be stored.
+    // Every other activation may have any of the device's activation types.
+    value_type operand;
+    bool reads_stored_weights; // w may have any type, and a scale
+} kernel;
+
+typedef struct {
+    op_kind op;
+    const kernel *kernel;
+    union {
+        product_step product;
+        unary_step unary;
+        filter_step filter;
+        rows_step rows;
+        attention_step attention;
+        statistics_step statistics;
+    };
+} step;
+
+// The matrices that are present in a step.
+typedef struct {
+    int count;
+    struct {
+        matrix *m;
+        bool is_written;
+    } items[MAX_ROW_STAGES];
+} step_matrices;
+
+step_matrices matrices_of(step *s);
+
+// From its first byte to its last, padding included.
+int64_t matrix_extent(const matrix *m);
+
+// An activation with the smallest stride that the rules allow.
+matrix activation_matrix(address at, value_type type, int rows, int cols);
+
+// The arithmetic of products and attention, and the bytes that a step reads or writes once each.
+double step_flops(const step *s);
+double step_bytes(const step *s);

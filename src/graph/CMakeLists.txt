@@ -1,0 +1,1 @@
+pumice_layer(graph USES weights)

@@ -1,0 +1,23 @@
+// Solvers that take a flow model's latent from noise to picture.
+#pragma once
+
+#include "image/noise.h"
+
+typedef struct {
+    // Writes the model's guess at the clean latent. `step` counts from 0.
+    void (*denoise)(void *context, const float *x, float sigma, int step, float *clean, error *err);
+    void (*step_done)(void *context, int step, error *err);
+    void *context;
+    const float *sigmas; // steps + 1 of them
+    int steps;
+    float eta;
+    noise_source *noise;
+    size_t count; // values in a latent
+} sampling;
+
+// Returns the sampler's own spelling of `name`; an error lists those that there are.
+const char *sampler_name(const char *name, error *err);
+float sampler_default_eta(const char *name);
+
+// `x` comes in as standard normal noise and leaves as the finished latent.
+void sampler_run(const char *name, const sampling *job, float *x, error *err);

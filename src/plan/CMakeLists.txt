@@ -1,0 +1,1 @@
+pumice_layer(plan USES graph device)

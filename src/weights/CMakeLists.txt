@@ -1,0 +1,1 @@
+pumice_layer(weights USES base)

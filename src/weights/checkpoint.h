@@ -1,0 +1,78 @@
+// Model files of any format and naming, seen as networks of canonically named weights.
+#pragma once
+
+#include "base/error.h"
+#include "weights/types.h"
+
+typedef enum { ROLE_DIFFUSION, ROLE_TEXT_ENCODER, ROLE_VAE, ROLE_COUNT } network_role;
+
+// Canonical names are those of diffusers and transformers, with these changes:
+//   Z-Image         "all_x_embedder.2-1" is "x_embedder", "all_final_layer.2-1" is "final_layer".
+//   FLUX.2          "norm_out.linear" is cut into "norm_out.scale" and "norm_out.shift".
+//   Qwen3           no "model." in front: "embed_tokens", "layers.0.self_attn.q_proj".
+//   KL autoencoder  none. FLUX.2's has "bn.running_mean".
+// A fused matrix that diffusers keeps apart is cut into its rows, which copies nothing.
+typedef enum { ARCH_Z_IMAGE, ARCH_FLUX2, ARCH_QWEN3, ARCH_KL_AUTOENCODER, ARCH_COUNT } architecture;
+
+enum { MAX_RANK = 5 };
+
+// A matrix of `rows` by `cols`: the outermost dimension by the product of the others. A tensor of
+// rank 0 or 1 is one row. Every count is positive and below 2^31.
+typedef struct {
+    const char *name;        // canonical, with its suffix: "layers.0.attention.to_q.weight"
+    const char *stored_name; // in the file, for messages
+    value_type type;
+    int rank;
+    int64_t shape[MAX_RANK]; // outermost first
+    int rows, cols;
+    const uint8_t *bytes; // mapped, of any alignment; rows follow each other without gaps
+    const float *scales;  // value = code * scale: NULL, or one for each row
+} weight;
+
+// Decodes whole rows, scale applied.
+void weight_decode(const weight *w, int first_row, int rows, float *values);
+
+typedef struct checkpoint checkpoint;
+
+typedef struct {
+    const checkpoint *file;
+    const char *path; // of its file or folder; a pipeline folder's networks each have their own
+    architecture arch;
+    network_role role;
+    size_t weight_count;
+    const weight *weights; // sorted by name
+} network;
+
+// NULL if there is none of that name.
+const weight *network_weight(const network *net, const char *name);
+
+// How many of "<prefix>.0.", "<prefix>.1.", ... there are: the highest index, plus one.
+int network_count(const network *net, const char *prefix);
+
+// Opens a safetensors or GGUF file, any one of its shards, a shard index, a folder of one network
+// or a diffusers pipeline folder, and checks every header against its file's size. Errors name the
+// file. A sound file that holds no known network opens.
+checkpoint *checkpoint_open(const char *path, error *err);
+void checkpoint_close(checkpoint *file);
+
+// The file's network for `role`, or NULL if it has none. One that is there but cannot be run (a
+// weight type or scale that is not implemented, a stray tensor beside a weight) is an error.
+const network *checkpoint_network(const checkpoint *file, network_role role, error *err);
+
+// For a file without known networks, what it seems to be ("a LoRA", "FLUX.1"); else NULL.
+const char *checkpoint_guess(const checkpoint *file);
+
+// What the headers say, untouched: everything but `networks`, which is left empty.
+const pumice_file_info *checkpoint_contents(const checkpoint *file);
+
+// GGUF metadata. A value that is absent or of another kind gives NULL, `otherwise` or no items.
+typedef struct {
+    const char *bytes; // not terminated
+    size_t length;
+} text_span;
+
+const char *metadata_text(const checkpoint *file, const char *key);
+double metadata_number(const checkpoint *file, const char *key, double otherwise);
+// Both return an array to free(), and its length in `count`.
+text_span *metadata_texts(const checkpoint *file, const char *key, size_t *count, error *err);
+int32_t *metadata_integers(const checkpoint *file, const char *key, size_t *count, error *err);
