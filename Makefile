@@ -1,0 +1,23 @@
+# The short way in; CMake does the building. See docs/building.md.
+
+export CMAKE_GENERATOR ?= Ninja
+
+.PHONY: all run test clean
+
+all:
+	@scripts/setup.sh build
+	@test -f build/build.ninja || cmake -S . -B build
+	@cmake --build build --target pumice
+
+run: all
+	build/pumice image --model sample -p "a fox at night" -o output.png
+	@echo
+	@echo "That small model only checks the installation. For a real picture:"
+	@echo '    build/pumice image --model klein-4b -W 1024 -H 1024 -p "a lovely cat"'
+
+test:
+	@scripts/setup.sh test
+	@scripts/test.sh
+
+clean:
+	rm -rf build

@@ -1,0 +1,71 @@
+#!/usr/bin/env bash
+# Installs what is missing for `build` or for `test`, and does nothing when all is there.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+goal=${1:?usage: scripts/setup.sh build|test}
+
+debian=(ca-certificates cmake gcc libc6-dev ninja-build pkg-config libcurl4-openssl-dev
+    libjansson-dev libjpeg-dev libpcre2-dev libpng-dev libssl-dev libutf8proc-dev libvulkan1
+    libwebp-dev)
+# The shader compiler and the headers come from conda-forge where it can be reached, since
+# Debian 12's predate cooperative matrices.
+conda_vulkan=(shaderc=2026.2 spirv-tools=2026.4 libvulkan-headers)
+debian_without_conda=(glslc libvulkan-dev)
+conda_python=(python=3.12 pytorch-cpu pip)
+
+if [[ $goal == test ]]; then
+    debian+=(clang-format clang-tidy libomp-dev libcmocka-dev fonts-noto-color-emoji
+        unicode-cldr-core)
+    conda_vulkan+=(libvulkan-loader mesa-lavapipe vulkan-validation-layers)
+    debian_without_conda+=(mesa-vulkan-drivers vulkan-validationlayers python3-venv)
+fi
+
+install_from_debian() {
+    if ! command -v apt-get >/dev/null; then
+        echo "There is no apt here, so these or their equivalents must be installed already: $*"
+        return
+    fi
+    local installed package missing=() as_root=()
+    # A package counts under the names that it provides too, as pkgconf does for pkg-config.
+    installed=$(dpkg-query -W -f '${db:Status-Status} ${Package} ${Provides} \n' |
+        grep '^installed ' | tr ',\n' '  ')
+    for package; do
+        [[ $installed == *" $package "* ]] || missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    ((EUID == 0)) || as_root=(sudo)
+    echo "Installing with apt: ${missing[*]}"
+    "${as_root[@]}" apt-get update -qq
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -y -qq --no-install-recommends "${missing[@]}"
+}
+
+install_from_conda() {
+    local prefix=$PWD/$1 action=create spec is_complete=true
+    shift
+    for spec; do
+        compgen -G "$prefix/conda-meta/${spec%=*}-[0-9]*.json" >/dev/null || is_complete=false
+    done
+    $is_complete && return
+    [[ -f $prefix/conda-meta/history ]] && action=install
+    echo "Installing from conda-forge into $prefix: $*"
+    "$conda" "$action" -y -q -p "$prefix" --override-channels -c conda-forge "$@"
+}
+
+conda=$(type -P micromamba mamba conda | head -n 1 || true)
+if [[ $conda ]]; then
+    install_from_debian "${debian[@]}"
+    install_from_conda .tools/vulkan "${conda_vulkan[@]}"
+else
+    install_from_debian "${debian[@]}" "${debian_without_conda[@]}"
+fi
+
+if [[ $goal == test ]]; then
+    if [[ $conda && ! -f .tools/python/pyvenv.cfg ]]; then
+        install_from_conda .tools/python "${conda_python[@]}"
+    elif [[ ! -x .tools/python/bin/pip ]]; then
+        python3 -m venv .tools/python
+    fi
+    .tools/python/bin/python -m pip install -q --root-user-action=ignore -r requirements.txt
+fi

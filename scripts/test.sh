@@ -1,0 +1,59 @@
+#!/usr/bin/env bash
+# Runs the named stages, or all of them. `make test` installs what they need.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+export CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja}
+export PUMICE_BUILD=${PUMICE_BUILD:-$PWD/build}
+python=.tools/python/bin/python
+jobs=2
+
+stage_format() {
+    find app include src tests -name '*.[ch]' -print0 | xargs -0 clang-format --dry-run --Werror
+    $python -m ruff format --check .
+}
+
+stage_release() {
+    cmake -S . -B "$PUMICE_BUILD" -DCMAKE_BUILD_TYPE=Release -DPUMICE_TESTS=ON -DPUMICE_WERROR=ON
+    cmake --build "$PUMICE_BUILD"
+}
+
+stage_lint() {
+    $python -m ruff check .
+    find python bench sample src -name '*.py' -print0 | xargs -0 $python -m mypy
+    # clang-tidy counts aloud the warnings that it hides in system headers.
+    find app src tests -name '*.c' -print0 |
+        xargs -0 -n 4 -P $jobs clang-tidy -p "$PUMICE_BUILD" --quiet 2>&1 |
+        sed '/ warnings\? generated\.$/d'
+}
+
+stage_sanitize() {
+    local build=$PUMICE_BUILD/sanitize
+    cmake -S . -B "$build" -DPUMICE_TESTS=ON -DPUMICE_SANITIZE=ON -DPUMICE_VULKAN=OFF
+    cmake --build "$build"
+    (cd "$build" && ctest --output-on-failure --no-tests=error)
+    "$build/check_kernels" --backend cpu
+    PUMICE_BUILD=$build $python -m pytest -q tests/python/test_pull.py
+}
+
+stage_vulkan() {
+    # The loader carries on without a layer that it cannot load.
+    local loader_log
+    loader_log=$(VK_LOADER_DEBUG=layer scripts/on-lavapipe.sh "$PUMICE_BUILD/pumice" devices 2>&1)
+    if ! grep -q 'Insert instance layer.*KHRONOS_validation' <<<"$loader_log"; then
+        printf '%s\nThe validation layer did not load.\n' "$loader_log" >&2
+        return 1
+    fi
+    scripts/on-lavapipe.sh "$PUMICE_BUILD/check_kernels" --backend vulkan
+}
+
+stage_pytest() {
+    scripts/on-lavapipe.sh $python -m pytest -q tests/python
+}
+
+(($#)) || set -- format release lint sanitize vulkan pytest
+for stage; do
+    echo "== $stage (at $SECONDS s)"
+    "stage_$stage"
+done
+echo "== passed in $SECONDS s"
