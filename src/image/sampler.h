@@ -6,7 +6,7 @@
 typedef struct {
     // Writes the model's guess at the clean latent. `step` counts from 0.
     void (*denoise)(void *context, const float *x, float sigma, int step, float *clean, error *err);
-    void (*step_done)(void *context, int step, error *err);
+    void (*step_done)(void *context, int step, error *err); // may be NULL
     void *context;
     const float *sigmas; // steps + 1 of them
     int steps;
@@ -18,6 +18,8 @@ typedef struct {
 // Returns the sampler's own spelling of `name`; an error lists those that there are.
 const char *sampler_name(const char *name, error *err);
 float sampler_default_eta(const char *name);
+// The scheduler that goes with a sampler when none is named, or NULL for the model's own.
+const char *sampler_default_scheduler(const char *name);
 
 // `x` comes in as standard normal noise and leaves as the finished latent.
 void sampler_run(const char *name, const sampling *job, float *x, error *err);

@@ -8,6 +8,8 @@ typedef struct tokenizer tokenizer;
 // The tokenizer for a text encoder, from the first of: `path` (a tokenizer.json or its folder;
 // may be NULL), the encoder's GGUF metadata, a tokenizer.json beside the encoder or in a diffusers
 // pipeline's tokenizer folder, and the built-in Qwen3 vocabulary. The log says which.
+// One that was made for another model is an error, unless it merely lies nearby: that is passed
+// over. With a NULL `encoder` any byte-level BPE will do.
 tokenizer *tokenizer_open(const char *path, const network *encoder, error *err);
 void tokenizer_close(tokenizer *t);
 

@@ -1,0 +1,136 @@
+// Choosing the tokenizer that belongs to a text encoder.
+#include "base/file.h"
+#include "base/log.h"
+#include "tokens/parts.h"
+
+// Published encoders pad Qwen3's vocabulary to 151936 rows, or at most to this.
+enum { QWEN3_MOST_ROWS = 152064 };
+
+// The added tokens of the prompt templates. Qwen2's tokenizer lacks the last two.
+static const struct {
+    const char *text;
+    int32_t qwen3_id;
+    bool is_essential; // also in a model that has a vocabulary of its own
+} markers[] = {
+    {"<|im_start|>", 151644, true}, {"<|im_end|>", 151645, true}, {"<|endoftext|>", 151643, false},
+    {"<think>", 151667, false},     {"</think>", 151668, false},
+};
+
+// Where a tokenizer.json may lie, from a folder: a network's, a pipeline's, a pipeline's part's.
+static const char *const places[] = {"tokenizer.json", "tokenizer/tokenizer.json",
+                                     "../tokenizer/tokenizer.json"};
+
+// 0 if it is not known.
+static int embedding_rows(const network *encoder) {
+    const weight *table = encoder ? network_weight(encoder, "embed_tokens.weight") : NULL;
+    return table ? table->rows : 0;
+}
+
+// Returns `t`, or frees it and fails if it was made for another model.
+static tokenizer *if_it_fits(tokenizer *t, const network *encoder, error *err) {
+    int rows = embedding_rows(encoder);
+    if (!t || !rows)
+        return t;
+    if (t->size > rows)
+        fail(err, "it has %d tokens, but the text encoder knows only %d", t->size, rows);
+    bool has_qwen3_vocabulary = rows >= QWEN3_TOKEN_COUNT && rows <= QWEN3_MOST_ROWS;
+    for (size_t i = 0; i < COUNT(markers); i++) {
+        int32_t id = tokenizer_added_id(t, markers[i].text);
+        if (id < 0 && (markers[i].is_essential || has_qwen3_vocabulary))
+            fail(err, "it belongs to another model: it lacks the token %s", markers[i].text);
+        else if (has_qwen3_vocabulary && id != markers[i].qwen3_id)
+            fail(err, "it belongs to another model: its %s is token %d, and Qwen3's is %d",
+                 markers[i].text, id, markers[i].qwen3_id);
+    }
+    if (!failed(err))
+        return t;
+    tokenizer_close(t);
+    return NULL;
+}
+
+static tokenizer *open_file(const char *path, const network *encoder, error *err) {
+    json *root = json_parse_file(path, err);
+    if (failed(err))
+        return NULL;
+    tokenizer *t = if_it_fits(tokenizer_from_json(root, err), encoder, err);
+    json_free(root);
+    error_prefix(err, "%s", path);
+    if (t)
+        log_info("tokenizer: %s", path);
+    return t;
+}
+
+static tokenizer *open_named(const char *path, const network *encoder, arena *pool, error *err) {
+    if (!is_folder(path))
+        return open_file(path, encoder, err);
+    for (size_t i = 0; i < COUNT(places); i++) {
+        const char *file = arena_format(pool, err, "%s/%s", path, places[i]);
+        if (file && is_file(file))
+            return open_file(file, encoder, err);
+    }
+    fail(err, "the folder %s holds no tokenizer.json", path);
+    return NULL;
+}
+
+static tokenizer *open_embedded(const network *encoder, error *err) {
+    tokenizer *t = if_it_fits(tokenizer_from_gguf(encoder->file, err), encoder, err);
+    error_prefix(err, "cannot use the tokenizer in %s (name a tokenizer.json instead)",
+                 encoder->path);
+    if (t)
+        log_info("tokenizer: the one in %s", encoder->path);
+    return t;
+}
+
+// Folders of encoders are shared between models, so a file found there may be anyone's.
+static tokenizer *open_nearby(const network *encoder, arena *pool, error *err) {
+    const char *path = encoder->path;
+    const char *folder = is_folder(path)
+                             ? arena_format(pool, err, "%s/", path)
+                             : arena_text(pool, path, (size_t)(path_base_name(path) - path), err);
+    for (size_t i = 0; i < COUNT(places) && !failed(err); i++) {
+        const char *file = arena_format(pool, err, "%s%s", folder, places[i]);
+        if (!file || !is_file(file))
+            continue;
+        error problem = {0};
+        tokenizer *t = open_file(file, encoder, &problem);
+        if (t)
+            return t;
+        if (problem.status == PUMICE_OUT_OF_MEMORY)
+            *err = problem;
+        else
+            log_warning("passing over a tokenizer: %s", problem.message);
+    }
+    return NULL;
+}
+
+static tokenizer *open_built_in(const network *encoder, error *err) {
+    int rows = embedding_rows(encoder);
+    if (rows && (rows < QWEN3_TOKEN_COUNT || rows > QWEN3_MOST_ROWS))
+        fail(err,
+             "the text encoder has a vocabulary of its own (%d tokens, where Qwen3 has %d), and "
+             "no tokenizer.json for it was found; name one as the tokenizer",
+             rows, QWEN3_TOKEN_COUNT);
+    tokenizer *t = tokenizer_built_in(err);
+    if (t)
+        log_info("tokenizer: the built-in Qwen3 vocabulary");
+    return t;
+}
+
+tokenizer *tokenizer_open(const char *path, const network *encoder, error *err) {
+    if (failed(err))
+        return NULL;
+    arena pool = {0};
+    tokenizer *t = NULL;
+    if (path) {
+        t = open_named(path, encoder, &pool, err);
+        error_prefix(err, "cannot use the tokenizer");
+    }
+    if (!t && !failed(err) && encoder && encoder->file)
+        t = open_embedded(encoder, err);
+    if (!t && !failed(err) && encoder && encoder->path)
+        t = open_nearby(encoder, &pool, err);
+    if (!t)
+        t = open_built_in(encoder, err);
+    arena_free(&pool);
+    return t;
+}

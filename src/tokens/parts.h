@@ -1,0 +1,56 @@
+// The inside of a tokenizer, and the steps by which the readers of its sources put one together.
+#pragma once
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+#include <string.h>
+
+#include "base/json.h"
+#include "base/memory.h"
+#include "tokens/merges.h"
+#include "tokens/tokenizer.h"
+#include "tokens/vocabulary.h"
+
+enum { MAX_TOKEN_ID = (1 << 24) - 1, MAX_PATTERNS = 8, QWEN3_TOKEN_COUNT = 151669 };
+
+// Text that is one token wherever it stands.
+typedef struct added_token {
+    text_span text;
+    int32_t id;
+    bool is_normalized; // it is looked for after normalization, not before
+    const struct added_token *next;
+} added_token;
+
+struct tokenizer {
+    arena pool;
+    int32_t size;
+    const added_token *added[256]; // lists, by first byte
+    bool uses_nfc;
+    int pattern_count;
+    pcre2_code *patterns[MAX_PATTERNS]; // each splits the pieces that the one before it made
+    bool prefers_whole_words;           // a word of the vocabulary skips the merges
+    vocabulary *words;                  // only while reading, unless whole words are preferred
+    int32_t byte_ids[256];              // -1 for a byte without a token
+    merge_table *merges;
+};
+
+static inline text_span span_of(const char *text) {
+    return (text_span){text, strlen(text)};
+}
+
+// A reader calls begin, adds every word before any merge, and ends with finish.
+tokenizer *tokenizer_begin(size_t word_count, size_t merge_count, error *err);
+void tokenizer_add_word(tokenizer *t, text_span spelling, int64_t id, error *err);
+void tokenizer_add_merge(tokenizer *t, text_span left, text_span right, error *err);
+void tokenizer_add_merge_line(tokenizer *t, text_span line, error *err); // "left right"
+void tokenizer_add_token(tokenizer *t, text_span text, int64_t id, bool is_normalized, error *err);
+void tokenizer_add_pattern(tokenizer *t, text_span pattern, error *err);
+// Sets normalization and patterns by the name that GGUF files give them, such as "qwen2".
+void tokenizer_use_preset(tokenizer *t, const char *name, error *err);
+// Returns `t`, or frees it and returns NULL if `err` is set.
+tokenizer *tokenizer_finish(tokenizer *t, error *err);
+
+// The sources. A checkpoint that carries no tokenizer gives NULL and no error.
+tokenizer *tokenizer_from_json(const json *root, error *err);
+tokenizer *tokenizer_from_gguf(const checkpoint *file, error *err);
+tokenizer *tokenizer_built_in(error *err);

@@ -1,0 +1,126 @@
+// Hugging Face's tokenizer.json. Whatever would change the ids is either done or refused.
+#include "tokens/parts.h"
+
+// What a ByteLevel pre-tokenizer splits by, unless its use_regex is off.
+static const char gpt2_pattern[] =
+    "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+";
+
+static text_span span_in(const json *value) {
+    return (text_span){json_text(value), json_text_length(value)};
+}
+
+static const char *text_member(const json *object, const char *key, const char *otherwise) {
+    const char *text = json_text(json_member(object, key));
+    return text ? text : otherwise;
+}
+
+static bool has_type(const json *object, const char *type) {
+    return strcmp(text_member(object, "type", ""), type) == 0;
+}
+
+// Refuses an option that is true, non-zero or a text that is not empty.
+static void refuse_option(const json *object, const char *owner, const char *key, error *err) {
+    const json *value = json_member(object, key);
+    if (json_flag(value, false) || json_any_number(value, 0) != 0 || json_text_length(value))
+        fail(err, "%s with %s is not supported", owner, key);
+}
+
+static void check_model(const json *model, error *err) {
+    // Old files leave the type out.
+    const json *words = json_member(model, "vocab");
+    const char *type = text_member(model, "type", json_is_list(words) ? "Unigram" : "BPE");
+    if (strcmp(type, "BPE") != 0)
+        fail(err, "it is a %.64s tokenizer; only byte-level BPE is supported", type);
+    if (!json_count(words) || json_is_list(words) || !json_is_list(json_member(model, "merges")))
+        fail(err, "it is not a BPE tokenizer: model.vocab or model.merges is missing");
+    refuse_option(model, "BPE", "end_of_word_suffix", err);
+    refuse_option(model, "BPE", "continuing_subword_prefix", err);
+    refuse_option(model, "BPE", "byte_fallback", err);
+    refuse_option(model, "BPE", "dropout", err);
+}
+
+static void read_normalizer(tokenizer *t, const json *normalizer, error *err) {
+    if (has_type(normalizer, "Sequence")) {
+        const json *steps = json_member(normalizer, "normalizers");
+        for (size_t i = 0; i < json_count(steps); i++)
+            read_normalizer(t, json_item(steps, i), err);
+    } else if (has_type(normalizer, "NFC")) {
+        t->uses_nfc = true;
+    } else if (json_count(normalizer)) {
+        fail(err, "the normalizer \"%.64s\" is not supported", text_member(normalizer, "type", ""));
+    }
+}
+
+static void read_split(tokenizer *t, const json *split, error *err) {
+    const json *pattern = json_member(json_member(split, "pattern"), "Regex");
+    const char *behavior = text_member(split, "behavior", "");
+    if (!json_text(pattern))
+        fail(err, "a Split without a Regex is not supported");
+    if (strcmp(behavior, "Isolated") != 0)
+        fail(err, "a Split with the behavior \"%.64s\" is not supported", behavior);
+    refuse_option(split, "a Split", "invert", err);
+    tokenizer_add_pattern(t, span_in(pattern), err);
+}
+
+static void read_pre_tokenizer(tokenizer *t, const json *step, bool *is_byte_level, error *err) {
+    const char *type = text_member(step, "type", "");
+    if (has_type(step, "Sequence")) {
+        const json *steps = json_member(step, "pretokenizers");
+        for (size_t i = 0; i < json_count(steps); i++)
+            read_pre_tokenizer(t, json_item(steps, i), is_byte_level, err);
+    } else if (*is_byte_level) {
+        fail(err, "the pre-tokenizer \"%.64s\" after ByteLevel is not supported", type);
+    } else if (has_type(step, "Split")) {
+        read_split(t, step, err);
+    } else if (has_type(step, "ByteLevel")) {
+        *is_byte_level = true;
+        refuse_option(step, "ByteLevel", "add_prefix_space", err);
+        if (json_flag(json_member(step, "use_regex"), true))
+            tokenizer_add_pattern(t, span_of(gpt2_pattern), err);
+    } else if (json_count(step)) {
+        fail(err, "the pre-tokenizer \"%.64s\" is not supported", type);
+    }
+}
+
+static void read_model(tokenizer *t, const json *model, error *err) {
+    t->prefers_whole_words = json_flag(json_member(model, "ignore_merges"), false);
+    const json *words = json_member(model, "vocab"), *merges = json_member(model, "merges");
+    for (json_entry word = {0}; !failed(err) && json_next(words, &word);)
+        tokenizer_add_word(t, span_of(word.key), json_whole_number(word.value, -1), err);
+    for (size_t i = 0; i < json_count(merges) && !failed(err); i++) {
+        const json *merge = json_item(merges, i);
+        if (json_count(merge) == 2)
+            tokenizer_add_merge(t, span_in(json_item(merge, 0)), span_in(json_item(merge, 1)), err);
+        else
+            tokenizer_add_merge_line(t, span_in(merge), err);
+    }
+}
+
+static void read_added_tokens(tokenizer *t, const json *tokens, error *err) {
+    for (size_t i = 0; i < json_count(tokens) && !failed(err); i++) {
+        const json *token = json_item(tokens, i);
+        refuse_option(token, "an added token", "single_word", err);
+        refuse_option(token, "an added token", "lstrip", err);
+        refuse_option(token, "an added token", "rstrip", err);
+        tokenizer_add_token(t, span_in(json_member(token, "content")),
+                            json_whole_number(json_member(token, "id"), -1),
+                            json_flag(json_member(token, "normalized"), false), err);
+    }
+}
+
+tokenizer *tokenizer_from_json(const json *root, error *err) {
+    const json *model = json_member(root, "model");
+    check_model(model, err);
+    tokenizer *t = tokenizer_begin(json_count(json_member(model, "vocab")),
+                                   json_count(json_member(model, "merges")), err);
+    if (!t)
+        return NULL;
+    bool is_byte_level = false;
+    read_normalizer(t, json_member(root, "normalizer"), err);
+    read_pre_tokenizer(t, json_member(root, "pre_tokenizer"), &is_byte_level, err);
+    if (!is_byte_level)
+        fail(err, "it has no ByteLevel pre-tokenizer; only byte-level BPE is supported");
+    read_model(t, model, err);
+    read_added_tokens(t, json_member(root, "added_tokens"), err);
+    return tokenizer_finish(t, err);
+}

@@ -1,0 +1,96 @@
+#include "tokens/unicode.h"
+
+#include <stdlib.h>
+#include <utf8proc.h>
+
+enum {
+    NFC = UTF8PROC_STABLE | UTF8PROC_COMPOSE,
+    LONGEST_DECOMPOSITION = 4,
+    // A vowel that utf8proc 2.8 takes for an empty final consonant, and drops after a syllable.
+    HANGUL_O_YAE = 0x11A7,
+};
+
+// Returns the length of the character at `offset`, or less than 0 if there is no valid one.
+static ptrdiff_t read_character(text_span text, size_t offset, int32_t *character) {
+    return utf8proc_iterate((const uint8_t *)text.bytes + offset, (ptrdiff_t)(text.length - offset),
+                            character);
+}
+
+void check_utf8(text_span text, error *err) {
+    for (size_t offset = 0; offset < text.length && !failed(err);) {
+        int32_t character;
+        ptrdiff_t length = read_character(text, offset, &character);
+        if (length < 0)
+            fail(err, "the text is not UTF-8 (a stray byte 0x%02X)", (uint8_t)text.bytes[offset]);
+        offset += (size_t)length;
+    }
+}
+
+typedef struct {
+    int32_t character;
+    int combining_class;
+    size_t position;
+} mark;
+
+static int compare_marks(const void *left, const void *right) {
+    const mark *a = left, *b = right;
+    if (a->combining_class != b->combining_class)
+        return a->combining_class - b->combining_class;
+    return (a->position > b->position) - (a->position < b->position);
+}
+
+// Sorts each run of combining marks. utf8proc's own NFC takes quadratic time over a long one.
+static void order_marks(int32_t *characters, size_t count, error *err) {
+    mark *run = NEW(mark, count, err);
+    for (size_t end = 0, length = 0; run && end <= count; end++) {
+        int combining = end < count ? utf8proc_get_property(characters[end])->combining_class : 0;
+        if (combining) {
+            run[length++] = (mark){characters[end], combining, end};
+            continue;
+        }
+        qsort(run, length, sizeof *run, compare_marks);
+        for (size_t i = 0; i < length; i++)
+            characters[end - length + i] = run[i].character;
+        length = 0;
+    }
+    free(run);
+}
+
+// Returns the length of the UTF-8 that it writes.
+static size_t compose(int32_t *characters, size_t count, uint8_t *bytes) {
+    size_t length = 0;
+    for (size_t start = 0, end = 1; start < count; start = end++) {
+        while (end < count && characters[end] != HANGUL_O_YAE)
+            end++;
+        ptrdiff_t kept = utf8proc_normalize_utf32(characters + start, (ptrdiff_t)(end - start),
+                                                  (utf8proc_option_t)NFC);
+        for (ptrdiff_t i = 0; i < kept; i++)
+            length += (size_t)utf8proc_encode_char(characters[start + i], bytes + length);
+    }
+    return length;
+}
+
+static bool is_ascii(text_span text) {
+    for (size_t i = 0; i < text.length; i++)
+        if (text.bytes[i] & 0x80)
+            return false;
+    return true;
+}
+
+text_span to_nfc(text_span text, arena *pool, error *err) {
+    if (is_ascii(text))
+        return text;
+    int32_t *characters = NEW(int32_t, LONGEST_DECOMPOSITION * text.length, err);
+    size_t count = 0;
+    for (size_t offset = 0; characters && offset < text.length;) {
+        int32_t character;
+        offset += (size_t)read_character(text, offset, &character);
+        count += (size_t)utf8proc_decompose_char(
+            character, characters + count, LONGEST_DECOMPOSITION, (utf8proc_option_t)NFC, NULL);
+    }
+    order_marks(characters, count, err);
+    uint8_t *bytes = arena_allocate(pool, count, sizeof(int32_t), err);
+    size_t length = bytes ? compose(characters, count, bytes) : 0;
+    free(characters);
+    return (text_span){(const char *)bytes, length};
+}
