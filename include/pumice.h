@@ -199,7 +199,7 @@ typedef struct {
     const char *model; // see pumice_bench_model_name
     const char *type;  // of the large weights: "bf16", "q8_0", ...
     int width, height;
-    int layers;  // main layers of the diffusion model; 0 for all
+    int layers;  // of the encoder and of the diffusion model's main stack; 0 for all
     int repeats; // the median is reported
     pumice_device_options devices;
 } pumice_bench_options;

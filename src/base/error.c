@@ -41,3 +41,8 @@ void error_prefix(error *err, const char *format, ...) {
     err->status = PUMICE_OK;
     fail_as(err, cause.status, "%s: %s", context, cause.message);
 }
+
+void require_range(const char *what, double value, double least, double most, error *err) {
+    if (!(value >= least && value <= most))
+        fail(err, "%s is %.10g, and must be from %.10g to %.10g", what, value, least, most);
+}

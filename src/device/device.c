@@ -143,11 +143,15 @@ const kernel *device_kernel_for(const device *dev, const step *s) {
     return k;
 }
 
-buffer *device_allocate(device *dev, int64_t size, error *err) {
-    if (!failed(err) && size > dev->largest_buffer)
+void device_check_size(const device *dev, int64_t size, error *err) {
+    if (size > dev->largest_buffer)
         fail_as(err, PUMICE_OUT_OF_MEMORY,
                 "one buffer of %.0f MiB is needed, and %s allows at most %.0f MiB", in_mib(size),
                 dev->info.name, in_mib(dev->largest_buffer));
+}
+
+buffer *device_allocate(device *dev, int64_t size, error *err) {
+    device_check_size(dev, size, err);
     return failed(err) ? NULL : dev->backend->allocate(dev, size, err);
 }
 

@@ -6,7 +6,7 @@
 
 typedef struct device device;
 
-// Back ends put these three first in structs of their own.
+// Back ends put these first in structs of their own.
 typedef struct {
     address at; // a multiple of 256
     int64_t size;
@@ -72,6 +72,7 @@ void device_close(device *dev);
 // The first usable kernel for s->op that accepts the step's shape, or NULL.
 const kernel *device_kernel_for(const device *dev, const step *s);
 
+void device_check_size(const device *dev, int64_t size, error *err); // of one buffer
 buffer *device_allocate(device *dev, int64_t size, error *err);
 void device_release(device *dev, buffer *memory);
 void device_write(device *dev, buffer *to, int64_t offset, const void *bytes, int64_t size,

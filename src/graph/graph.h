@@ -1,0 +1,108 @@
+// A network's arithmetic as a graph of matrices. Models write it with words.h; the planner reads
+// the nodes.
+#pragma once
+
+#include "base/memory.h"
+#include "weights/checkpoint.h"
+
+typedef struct graph graph;
+
+// Never NULL. After a failure every word returns a poisoned tensor, and the caller checks once.
+typedef const struct node *tensor;
+
+typedef enum {
+    NODE_POISON,
+    NODE_INPUT,
+    NODE_CONSTANT, // `values`
+    NODE_WEIGHT,   // rows of `stored` from `first_row` on, in its stored type
+    NODE_VECTOR,   // all of `stored` as one row of f32
+    NODE_SLICE,    // of a, from (first_row, first_col)
+    NODE_JOIN,     // a, then b from (first_row, first_col)
+
+    // Row by row. b has a's rows or one; it has a's columns, or `span` that repeat.
+    NODE_REPEAT, // the one row of a
+    NODE_ADD,
+    NODE_MULTIPLY,
+    NODE_MODULATE, // a * (1 + b)
+    NODE_SCALE,    // a * number
+    NODE_SILU,
+    NODE_TANH,
+    NODE_RMS_NORM, // over each span, with epsilon `number`
+    NODE_LAYER_NORM,
+    NODE_ROPE_PAIRS,
+    NODE_ROPE_HALVES,
+
+    NODE_PRODUCT,          // a b^T + c
+    NODE_CONVOLUTION,      // of a, by the `size` x `size` filter b, plus c
+    NODE_ATTENTION,        // queries a, keys b, values c, in heads of `size`
+    NODE_GROUP_STATISTICS, // two rows that normalise a in `size` groups, with gamma b and beta c
+    NODE_SOFTMAX,
+    NODE_TRANSPOSE,
+} node_kind;
+
+// An image is a matrix with a row for each pixel and a column for each channel.
+typedef struct node {
+    graph *graph;
+    int id; // counts from 0 in the order of creation
+    node_kind kind;
+    int rows, cols;
+    int width; // pixels to a line of an image; else 0
+    tensor a, b, c;
+
+    int first_row, first_col;
+    int span, size;
+    float number;
+    bool is_causal;
+    bool doubles_first; // a convolution of the image enlarged to twice its size
+    bool is_normalised; // no value can be far from 1
+    bool varies;        // depends on an input that changes with every run
+    const float *values;
+    const weight *stored; // for other kinds, the weight that gave it its width, for messages
+} node;
+
+struct graph {
+    const network *net;
+    error *err;
+    arena pool;
+    int node_count;
+    bool *is_used;    // for each of the network's weights
+    bool is_tolerant; // 16 bits are enough for any activation
+    node poison;
+};
+
+// The graph reports into `err` for as long as it is being written.
+graph *graph_create(const network *net, error *err);
+void graph_free(graph *g);
+
+// Columns may be cut and joined at multiples of this.
+enum { COLUMN_ALIGNMENT = 8 };
+
+// Work that depends only on inputs that do not vary is done once, not in every run.
+tensor varying_input(graph *g, int rows, int cols);
+tensor fixed_input(graph *g, int rows, int cols);
+tensor image_input(graph *g, int height, int width, int channels);
+
+// A constant for the caller to fill through `values`, which is NULL after a failure.
+tensor constant(graph *g, int rows, int cols, float **values);
+
+// For words: adds a copy of `n`, which inherits `varies` from its operands.
+tensor graph_add(graph *g, node n);
+
+// A place in the network's tree of names, such as "layers.3.attention".
+typedef struct {
+    graph *graph;
+    const char *prefix; // empty, or ends with a dot
+} scope;
+
+scope root_scope(graph *g);
+scope at(scope w, const char *name);
+scope at_index(scope w, const char *name, int index);
+bool has(scope w, const char *name);
+
+// How many of "name.0", "name.1", ... there are, but at least one, so that a file without the whole
+// stack is told what it lacks.
+int count_of(scope w, const char *name);
+
+// A missing weight is an error, as is a vector of another length. A `length` of 0 takes any.
+tensor weight_matrix(scope w, const char *name);
+tensor weight_vector(scope w, const char *name, int length);

@@ -1,0 +1,43 @@
+#include "models/embedding.h"
+
+#include <math.h>
+
+void embed_timestep(float timestep, float values[TIME_WIDTH]) {
+    enum { HALF = TIME_WIDTH / 2 };
+    for (int j = 0; j < HALF; j++) {
+        double angle = timestep * pow(10000, -(double)j / HALF);
+        values[j] = (float)cos(angle);
+        values[HALF + j] = (float)sin(angle);
+    }
+}
+
+static void fill_axis(float *table, int head_size, const token_run *run, int axis, int span,
+                      double theta) {
+    for (int j = 0; j < span; j += 2) {
+        double frequency = pow(theta, -(double)j / span);
+        for (int i = 0; i < run->count; i++) {
+            int position = run->origin[axis] + i / run->cols * run->down[axis] +
+                           i % run->cols * run->across[axis];
+            float *pair = table + (size_t)i * head_size + j;
+            pair[0] = (float)cos(position * frequency);
+            pair[1] = (float)sin(position * frequency);
+        }
+    }
+}
+
+tensor rope_angles(graph *g, rope_axes axes, const token_run *runs, int run_count) {
+    int head_size = 0, tokens = 0;
+    for (int axis = 0; axis < MAX_AXES; axis++)
+        head_size += axes.spans[axis];
+    for (int i = 0; i < run_count; i++)
+        tokens += runs[i].count;
+
+    float *table;
+    tensor angles = constant(g, tokens, head_size, &table);
+    for (int i = 0; table && i < run_count; i++) {
+        for (int axis = 0, first = 0; axis < MAX_AXES; first += axes.spans[axis++])
+            fill_axis(table + first, head_size, &runs[i], axis, axes.spans[axis], axes.theta);
+        table += (size_t)runs[i].count * head_size;
+    }
+    return angles;
+}

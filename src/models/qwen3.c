@@ -1,0 +1,54 @@
+#include "models/qwen3.h"
+
+#include "models/embedding.h"
+
+static const float EPS = 1e-6F;
+
+// The image models were all trained on encoders with this base, whatever a file's metadata says.
+static const double THETA = 1e6;
+
+static tensor self_attention(scope w, tensor x, tensor angles, int valid_rows) {
+    int head_size = angles->cols;
+    tensor seen = rows_of(x, 0, valid_rows);
+    tensor q = head_norm(linear(x, at(w, "q_proj")), at(w, "q_norm"), head_size, EPS);
+    tensor k = head_norm(linear(seen, at(w, "k_proj")), at(w, "k_norm"), head_size, EPS);
+    q = rope_halves(q, angles);
+    k = rope_halves(k, rows_of(angles, 0, valid_rows));
+    return linear(causal_attention(q, k, linear(seen, at(w, "v_proj")), head_size),
+                  at(w, "o_proj"));
+}
+
+static tensor mlp(scope w, tensor x) {
+    tensor gate = silu(linear(x, at(w, "gate_proj")));
+    return linear(mul(gate, linear(x, at(w, "up_proj"))), at(w, "down_proj"));
+}
+
+static tensor layer(scope w, tensor x, tensor angles, int valid_rows) {
+    tensor h = rms_norm(x, at(w, "input_layernorm"), EPS);
+    x = add(x, self_attention(at(w, "self_attn"), h, angles, valid_rows));
+    return add(x, mlp(at(w, "mlp"), rms_norm(x, at(w, "post_attention_layernorm"), EPS)));
+}
+
+const weight *qwen3_vocabulary(const network *net, error *err) {
+    const weight *table = network_weight(net, "embed_tokens.weight");
+    if (!table)
+        fail(err, "%s: the tensor embed_tokens.weight is missing", net->path);
+    return failed(err) ? NULL : table;
+}
+
+tensor qwen3_states(scope w, tensor embeddings, int valid_rows, const int *taps, int tap_count) {
+    tensor head_gain = weight_vector(w, "layers.0.self_attn.q_norm.weight", 0);
+    if (head_gain->cols % 2)
+        fail(w.graph->err, "layers.0.self_attn.q_norm.weight has an odd length, %d",
+             head_gain->cols);
+    const token_run places = {embeddings->rows, 1, .down = {1}};
+    tensor angles = rope_angles(w.graph, (rope_axes){{head_gain->cols}, THETA}, &places, 1);
+
+    tensor x = embeddings, states = NULL;
+    for (int tap = 0, done = 0; tap < tap_count; tap++) {
+        for (; done < taps[tap]; done++)
+            x = layer(at_index(w, "layers", done), x, angles, valid_rows);
+        states = states ? join_cols(states, x) : x;
+    }
+    return states;
+}

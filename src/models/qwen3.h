@@ -1,0 +1,13 @@
+// Qwen3, as a text encoder.
+#pragma once
+
+#include "models/model.h"
+
+enum { FULL_ENCODER_LAYERS = 36 };
+
+// The table of token embeddings, which stays on the host: [vocabulary, width].
+const weight *qwen3_vocabulary(const network *net, error *err);
+
+// The residual stream after each number of layers in `taps`, which rise, side by side. Rows from
+// `valid_rows` on are padding: they are computed, but no row attends to them.
+tensor qwen3_states(scope w, tensor embeddings, int valid_rows, const int *taps, int tap_count);

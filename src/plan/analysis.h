@@ -1,0 +1,78 @@
+// What the planner decides about each node before it writes a step: its turn, the step that it is
+// folded into, its kernel, and where and how its value is kept.
+#pragma once
+
+#include "device/device.h"
+#include "graph/graph.h"
+
+typedef enum {
+    FORMAT_UNREAD,
+    FORMAT_ANY, // a reader that takes every type, and wants the precision
+    FORMAT_F32,
+    FORMAT_BF16,
+    FORMAT_F16,
+    FORMAT_F16_BY_ROW, // under a scale for each row
+    FORMAT_F16_WHOLE,  // under one scale
+} format;
+
+typedef struct {
+    int turn; // its index in `order`
+    int uses;
+    bool is_folded; // computed inside a later node's step
+
+    // A product or convolution, with what is folded into it. These are set on the last node.
+    tensor product, up, gate, residual;
+    const kernel *kernel; // also of attention
+
+    // A row pass is a chain of nodes; `stages` and `span` are those of the chain up to this one.
+    tensor previous, next;
+    int stages, span;
+    bool is_closed; // another step has read from it, so it may not grow
+
+    // A slice or a joined part lies inside its `home`, and the outermost node has the `wanted`.
+    tensor home;
+    int home_row, home_col;
+    bool is_shared; // something lies inside it
+    format wanted, kept;
+} node_plan;
+
+typedef struct {
+    const device *dev;
+    tensor output;
+    node_plan *nodes; // by id
+    tensor *order;    // operands come before their readers
+    int count;
+} analysis;
+
+// A tensor that a step reads, and the format in which its kernel wants it.
+typedef struct {
+    tensor source;
+    format as;
+} reading;
+
+analysis analyse(const device *dev, tensor output, error *err);
+void analysis_free(analysis *a);
+
+// The parts of analyse().
+void fuse(analysis *a);
+void choose_kernels(analysis *a, error *err);
+void choose_storage(analysis *a);
+
+static inline node_plan *plan_of(const analysis *a, tensor t) {
+    return &a->nodes[t->id];
+}
+
+static inline bool is_row_node(tensor t) {
+    return t->kind >= NODE_REPEAT && t->kind <= NODE_ROPE_HALVES;
+}
+
+// Given by the host, not computed.
+static inline bool is_given(tensor t) {
+    return t->kind >= NODE_INPUT && t->kind <= NODE_VECTOR;
+}
+
+// How the step that ends in `t` reads its matrix operands: x and w, or q, k and v.
+reading operand_reading(const analysis *a, tensor t, int index);
+
+// The window of a convolution; one that doubles its image has the phases 0 to 3.
+window window_of(tensor convolution, int phase);

@@ -1,0 +1,127 @@
+// Where each value is kept, and in what format: the one that its readers want, if they agree.
+#include "plan/analysis.h"
+
+static format plain_format(value_type type) {
+    return type == TYPE_F32 ? FORMAT_F32 : type == TYPE_BF16 ? FORMAT_BF16 : FORMAT_F16;
+}
+
+// Real models pass the largest F16, so an F16 operand needs a scale unless it has been normalised.
+// A scale by row is made in the same pass as the values, but only a product can undo it.
+reading operand_reading(const analysis *a, tensor t, int index) {
+    const node_plan *p = plan_of(a, t);
+    tensor anchor = p->product ? p->product : t;
+    const tensor operands[] = {anchor->a, anchor->b, anchor->c};
+    tensor source = operands[index];
+    if (p->kernel->operand != TYPE_F16)
+        return (reading){source, plain_format(p->kernel->operand)};
+    bool is_query_or_key = t->kind == NODE_ATTENTION && index < 2;
+    if (source->is_normalised || is_query_or_key)
+        return (reading){source, FORMAT_F16};
+    bool by_row = p->kernel->op == OP_PRODUCT && source->cols <= MAX_ROW_SPAN;
+    return (reading){source, by_row ? FORMAT_F16_BY_ROW : FORMAT_F16_WHOLE};
+}
+
+static tensor outermost(const analysis *a, tensor t) {
+    while (plan_of(a, t)->home)
+        t = plan_of(a, t)->home;
+    return t;
+}
+
+static void put_inside(analysis *a, tensor t, tensor home, int row, int col) {
+    node_plan *p = plan_of(a, t);
+    p->home = home;
+    p->home_row = row;
+    p->home_col = col;
+    plan_of(a, home)->is_shared = true;
+}
+
+// The one format in which a node can be made, if there is such a limit.
+static format fixed_format(const analysis *a, tensor t) {
+    if (is_given(t) || t->kind == NODE_GROUP_STATISTICS)
+        return FORMAT_F32;
+    return t->kind == NODE_TRANSPOSE ? plain_format(a->dev->narrow_type) : FORMAT_UNREAD;
+}
+
+// A part is computed straight into its join where it can be; otherwise the join copies it.
+static void place_part(analysis *a, tensor join, tensor part, int row, int col) {
+    if (!plan_of(a, part)->home && !fixed_format(a, part))
+        put_inside(a, part, join, row, col);
+}
+
+static format agreed(format a, format b) {
+    if (!a || a == b)
+        return b;
+    if (a == FORMAT_F32 || b == FORMAT_F32)
+        return FORMAT_F32;
+    return a == FORMAT_ANY || b == FORMAT_ANY ? FORMAT_ANY : FORMAT_BF16;
+}
+
+static void want(analysis *a, tensor t, format as) {
+    if (!t)
+        return;
+    node_plan *p = plan_of(a, outermost(a, t));
+    p->wanted = agreed(p->wanted, as);
+}
+
+static void note_readings(analysis *a, tensor t) {
+    const node_plan *p = plan_of(a, t);
+    if (p->kernel) {
+        for (int i = 0; i < (p->product ? 2 : 3); i++) {
+            reading r = operand_reading(a, t, i);
+            want(a, r.source, r.as);
+        }
+        want(a, p->gate, FORMAT_F32);
+        want(a, p->residual, FORMAT_ANY);
+    } else if (p->stages) {
+        bool is_rope = t->kind == NODE_ROPE_PAIRS || t->kind == NODE_ROPE_HALVES;
+        want(a, t->a == p->previous ? NULL : t->a, FORMAT_ANY);
+        want(a, t->b == p->previous ? NULL : t->b, is_rope ? FORMAT_F32 : FORMAT_ANY);
+    } else if (t->kind == NODE_JOIN) {
+        want(a, plan_of(a, t->a)->home == t ? NULL : t->a, FORMAT_ANY);
+        want(a, plan_of(a, t->b)->home == t && t->a != t->b ? NULL : t->b, FORMAT_ANY);
+    } else if (t->kind == NODE_GROUP_STATISTICS) {
+        want(a, t->a, FORMAT_ANY);
+    } else if (t->kind == NODE_SOFTMAX) {
+        want(a, t->a, FORMAT_F32);
+    } else if (t->kind == NODE_TRANSPOSE) {
+        want(a, t->a, plain_format(a->dev->narrow_type));
+    }
+}
+
+// What cannot be made in the wanted format is kept in one with f32's range, and converted.
+static format kept_format(const analysis *a, tensor t) {
+    const node_plan *p = plan_of(a, t);
+    format narrow = plain_format(a->dev->narrow_type);
+    if (fixed_format(a, t))
+        return fixed_format(a, t);
+    switch (p->wanted) {
+    case FORMAT_ANY:
+        return t->graph->is_tolerant ? narrow : FORMAT_F32;
+    case FORMAT_F16_BY_ROW:
+        return p->stages && !p->next && !p->is_shared && (!p->span || p->span == t->cols)
+                   ? FORMAT_F16_BY_ROW
+                   : narrow;
+    case FORMAT_F16_WHOLE:
+        return narrow;
+    default:
+        return p->wanted;
+    }
+}
+
+void choose_storage(analysis *a) {
+    for (int i = 0; i < a->count; i++) {
+        tensor t = a->order[i];
+        if (t->kind == NODE_SLICE)
+            put_inside(a, t, t->a, t->first_row, t->first_col);
+        if (t->kind == NODE_JOIN) {
+            place_part(a, t, t->a, 0, 0);
+            place_part(a, t, t->b, t->first_row, t->first_col);
+        }
+    }
+    for (int i = 0; i < a->count; i++)
+        note_readings(a, a->order[i]);
+    want(a, a->output, FORMAT_F32);
+
+    for (int i = 0; i < a->count; i++)
+        plan_of(a, a->order[i])->kept = kept_format(a, outermost(a, a->order[i]));
+}
