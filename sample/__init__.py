@@ -1,0 +1,1 @@
+"""The training of the sample model: `python -m sample.train`."""
