@@ -1,0 +1,105 @@
+// What model files hold, under the names that they give it. Private to this folder.
+#pragma once
+
+#include "base/file.h"
+#include "base/json.h"
+#include "base/memory.h"
+#include "weights/checkpoint.h"
+
+enum { MAX_JSON_BYTES = 32 << 20, MAX_TENSORS = 1 << 18, MAX_SHARDS = 1000 };
+
+// For a stored type that has no row in value_types.
+#define TYPE_OTHER TYPE_COUNT
+
+typedef struct {
+    pumice_tensor_info listed; // as the header has it
+    value_type type;
+    int rank; // the shape before a converter changed it
+    int64_t shape[MAX_RANK];
+    int64_t count;
+    uint64_t offset; // in its file
+    const uint8_t *bytes;
+    bool is_claimed; // by a network, or known to be harmless
+} stored_tensor;
+
+typedef struct {
+    const char *key;
+    uint32_t kind; // GGUF's number for it; an array has that of its items
+    bool is_array;
+    uint64_t count;
+    const uint8_t *bytes;
+    const char *text; // of a single string
+} metadata_entry;
+
+typedef struct {
+    metadata_entry *entries; // sorted by key
+    size_t count;
+} metadata_table;
+
+// One file, or the shards of one.
+typedef struct {
+    const char *path;
+    int precedence;              // the lowest wins when a folder has two networks for a role
+    LIST(stored_tensor) tensors; // sorted by name once all shards are read
+    metadata_table metadata;
+    LIST(json *) layer_formats; // each shard's _quantization_metadata
+} tensor_set;
+
+typedef struct {
+    const char *path;
+    mapped_file map;
+} source_file;
+
+struct checkpoint {
+    arena pool;
+    LIST(source_file) sources;
+    LIST(tensor_set) sets;
+    void *made_weights; // of a synthetic network
+    metadata_table metadata;
+    network networks[ROLE_COUNT]; // `file` is NULL where there is none
+    error problems[ROLE_COUNT];
+    const char *guess;
+    pumice_file_info contents;
+};
+
+// sources.c: which files a path stands for.
+void read_sources(checkpoint *file, const char *path, error *err);
+
+// container.c: what a file is, and the checks that both formats need.
+typedef enum { HOLDS_SAFETENSORS, HOLDS_GGUF, HOLDS_JSON, HOLDS_OTHER } container;
+
+container container_of(mapped_file map);
+void refuse_container(mapped_file map, error *err);
+
+// Appends a tensor whose type, size and place are still to be set.
+stored_tensor *add_tensor(tensor_set *set, const char *name, int rank, const int64_t *shape,
+                          error *err);
+// Orders the tensors from `first` on as they lie in the file.
+void sort_by_offset(tensor_set *set, size_t first);
+// Checks that those tensors lie apart and inside the file, and points them at their bytes.
+void place_tensors(tensor_set *set, size_t first, mapped_file map, error *err);
+void sort_by_name(tensor_set *set, error *err);
+const stored_tensor *find_tensor(const tensor_set *set, const char *name);
+
+typedef struct {
+    char text[MAX_RANK * 22 + 3];
+} shape_text;
+
+shape_text print_shape(int rank, const int64_t *shape); // "[3840, 64]"
+
+// safetensors.c and gguf.c: each adds one file's tensors to the set.
+void read_safetensors(tensor_set *set, mapped_file map, arena *pool, error *err);
+void read_gguf(tensor_set *set, mapped_file map, arena *pool, error *err);
+
+// metadata.c
+const metadata_entry *find_metadata(metadata_table table, const char *key);
+double entry_number(const metadata_entry *entry, uint64_t index, double otherwise);
+int metadata_kind_bytes(uint32_t kind); // 0 for strings, arrays and unknown kinds
+enum { GGUF_STRING = 8, GGUF_ARRAY = 9 };
+
+// networks.c: fills in networks, problems, guess and metadata.
+void find_networks(checkpoint *file, error *err);
+void sort_weights(weight *weights, size_t count);
+
+// checkpoint.c: fills in the tensors and parameters of `contents`.
+void list_contents(checkpoint *file, error *err);
