@@ -1,0 +1,226 @@
+// The CPU as a device: host memory, a team of OpenMP threads, and one set of kernels per tier.
+#include "device/cpu/cpu.h"
+
+#include <omp.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/clock.h"
+#include "base/memory.h"
+#include "device/cpu/host.h"
+#include "device/device.h"
+
+enum { BUFFER_ALIGNMENT = 256, MAX_THREADS = 1024 };
+
+// Fastest first. A processor that runs one tier runs all after it.
+static const struct {
+    const char *name;
+    bool (*is_present)(void);
+    const cpu_kernel *kernels;
+} tiers[] = {
+#ifdef __x86_64__
+    {"avx512", host_has_avx512, kernels_avx512},
+    {"avx2", host_has_avx2, kernels_avx2},
+#endif
+    {"c", NULL, kernels_c},
+};
+
+typedef struct {
+    buffer base;
+    void *allocation;
+} cpu_buffer;
+
+typedef struct {
+    device base;
+    size_t tier;
+    int threads;
+    buffer *own, *shared; // the workspaces; the second grows to fit what is recorded
+} cpu_device;
+
+typedef struct {
+    program base;
+    step steps[];
+} cpu_program;
+
+static size_t best_tier(size_t highest) {
+    size_t tier = highest;
+    while (tiers[tier].is_present && !tiers[tier].is_present())
+        tier++;
+    return tier;
+}
+
+// COUNT(tiers) for a name that is not ours.
+static size_t tier_named(const char *name) {
+    size_t tier = 0;
+    while (tier < COUNT(tiers) && !(name && strcasecmp(tiers[tier].name, name) == 0))
+        tier++;
+    return tier;
+}
+
+static bool cpu_knows_tier(const char *name) {
+    return tier_named(name) < COUNT(tiers);
+}
+
+static bool cpu_knows_feature(const char *name) {
+    (void)name;
+    return false;
+}
+
+static size_t cpu_list(pumice_device_info *devices, size_t capacity) {
+    if (!capacity)
+        return 0;
+    *devices = (pumice_device_info){.name = "cpu", .kind = "CPU", .memory = host_memory_bytes()};
+    devices->tier = tiers[best_tier(0)].name;
+    host_processor_name(devices->description, sizeof devices->description);
+    return 1;
+}
+
+static char *bytes_of(const buffer *memory) {
+    return (char *)(uintptr_t)memory->at;
+}
+
+static buffer *cpu_allocate(device *dev, int64_t size, error *err) {
+    (void)dev;
+    cpu_buffer *memory = NEW(cpu_buffer, 1, err);
+    void *allocation = allocate(1, (size_t)size + BUFFER_ALIGNMENT, err);
+    if (!allocation) {
+        free(memory);
+        return NULL;
+    }
+    address at = ((uintptr_t)allocation + BUFFER_ALIGNMENT - 1) / BUFFER_ALIGNMENT;
+    *memory = (cpu_buffer){{at * BUFFER_ALIGNMENT, size}, allocation};
+    return &memory->base;
+}
+
+static void cpu_release(device *dev, buffer *memory) {
+    (void)dev;
+    if (memory)
+        free(((cpu_buffer *)memory)->allocation);
+    free(memory);
+}
+
+static void cpu_write(device *dev, buffer *to, int64_t offset, const void *bytes, int64_t size,
+                      error *err) {
+    (void)dev, (void)err;
+    memcpy(bytes_of(to) + offset, bytes, size);
+}
+
+static void cpu_read(device *dev, buffer *from, int64_t offset, void *bytes, int64_t size,
+                     error *err) {
+    (void)dev, (void)err;
+    memcpy(bytes, bytes_of(from) + offset, size);
+}
+
+static void cpu_close(device *dev) {
+    cpu_device *cpu = (cpu_device *)dev;
+    cpu_release(dev, cpu->own);
+    cpu_release(dev, cpu->shared);
+    free(cpu);
+}
+
+static device *cpu_open(size_t index, const pumice_device_options *options, error *err) {
+    (void)index;
+    if (options->threads > MAX_THREADS)
+        fail(err, "%d threads were asked for, and the limit is %d", options->threads, MAX_THREADS);
+    cpu_device *cpu = NEW(cpu_device, 1, err);
+    if (!cpu)
+        return NULL;
+    device *dev = &cpu->base;
+    *dev = (device){.backend = &cpu_backend, .narrow_type = TYPE_F32, .reads_host_memory = true};
+    dev->largest_buffer = PTRDIFF_MAX / 8;
+    cpu_list(&dev->info, 1);
+    cpu->tier = best_tier(cpu_knows_tier(options->tier) ? tier_named(options->tier) : 0);
+    dev->info.tier = tiers[cpu->tier].name;
+    cpu->threads = options->threads > 0 ? options->threads : host_physical_cores();
+
+    cpu->own = cpu_allocate(dev, type_bytes(TYPE_F32, (int64_t)cpu->threads * OWN_FLOATS), err);
+    cpu->shared = cpu_allocate(dev, 0, err);
+    if (failed(err)) {
+        cpu_close(dev);
+        return NULL;
+    }
+    return dev;
+}
+
+static const kernel *cpu_kernel_at(const device *dev, size_t index, bool *is_usable) {
+    size_t tier = index / KERNELS_PER_TIER;
+    if (tier >= COUNT(tiers))
+        return NULL;
+    *is_usable = tier >= ((const cpu_device *)dev)->tier;
+    return &tiers[tier].kernels[index % KERNELS_PER_TIER].base;
+}
+
+static bool cpu_accepts(const device *dev, const kernel *k, const step *s) {
+    (void)dev;
+    return k->op != OP_MATVEC || s->product.out.rows <= MATVEC_ROWS;
+}
+
+static const cpu_kernel *kernel_of(const step *s) {
+    return (const cpu_kernel *)s->kernel;
+}
+
+static void reserve_shared(cpu_device *cpu, int64_t size, error *err) {
+    buffer *larger = size > cpu->shared->size ? cpu_allocate(&cpu->base, size, err) : NULL;
+    if (larger) {
+        cpu_release(&cpu->base, cpu->shared);
+        cpu->shared = larger;
+    }
+}
+
+static program *cpu_record(device *dev, const step *steps, size_t count, error *err) {
+    int64_t shared_floats = 0;
+    for (size_t i = 0; i < count; i++)
+        if (kernel_of(&steps[i])->shared_floats)
+            shared_floats = MAX(shared_floats, kernel_of(&steps[i])->shared_floats(&steps[i]));
+    reserve_shared((cpu_device *)dev, type_bytes(TYPE_F32, shared_floats), err);
+
+    cpu_program *recorded = allocate(1, sizeof *recorded + count * sizeof *steps, err);
+    if (!recorded)
+        return NULL;
+    recorded->base.step_count = count;
+    for (size_t i = 0; i < count; i++)
+        recorded->steps[i] = steps[i];
+    return &recorded->base;
+}
+
+static void cpu_run(device *dev, program *steps, double *seconds, error *err) {
+    (void)err;
+    const cpu_device *cpu = (cpu_device *)dev;
+    const cpu_program *recorded = (cpu_program *)steps;
+#pragma omp parallel num_threads(cpu->threads)
+    {
+        size_t thread = omp_get_thread_num();
+        workspace space = {(float *)bytes_of(cpu->own) + thread * OWN_FLOATS,
+                           (float *)bytes_of(cpu->shared)};
+        bool keeps_time = seconds && thread == 0;
+        for (size_t i = 0; i < steps->step_count; i++) {
+            double start = keeps_time ? clock_seconds() : 0;
+            kernel_of(&recorded->steps[i])->run(&recorded->steps[i], &space);
+            if (keeps_time)
+                seconds[i] = clock_seconds() - start;
+        }
+    }
+}
+
+static void cpu_discard(device *dev, program *steps) {
+    (void)dev;
+    free(steps);
+}
+
+const device_backend cpu_backend = {
+    .list = cpu_list,
+    .knows_tier = cpu_knows_tier,
+    .knows_feature = cpu_knows_feature,
+    .open = cpu_open,
+    .close = cpu_close,
+    .allocate = cpu_allocate,
+    .release = cpu_release,
+    .write = cpu_write,
+    .read = cpu_read,
+    .kernel_at = cpu_kernel_at,
+    .accepts = cpu_accepts,
+    .record = cpu_record,
+    .run = cpu_run,
+    .discard = cpu_discard,
+};

@@ -1,0 +1,78 @@
+#include "device/cpu/host.h"
+
+#include <omp.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#ifdef __x86_64__
+#include <cpuid.h>
+
+void host_processor_name(char *name, size_t capacity) {
+    unsigned words[13] = {0};
+    for (unsigned leaf = 0; leaf < 3; leaf++) {
+        unsigned *part = words + 4 * leaf;
+        __get_cpuid(0x80000002 + leaf, part, part + 1, part + 2, part + 3);
+    }
+    const char *brand = (const char *)words;
+    brand += strspn(brand, " ");
+    int length = (int)strlen(brand);
+    while (length > 0 && brand[length - 1] == ' ')
+        length--;
+    snprintf(name, capacity, "%.*s", length, brand);
+}
+
+bool host_has_avx2(void) {
+    unsigned a, b, c, d;
+    bool has_f16c = __get_cpuid(1, &a, &b, &c, &d) && (c & bit_F16C);
+    return has_f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+}
+
+bool host_has_avx512(void) {
+    return host_has_avx2() && __builtin_cpu_supports("avx512f") &&
+           __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+           __builtin_cpu_supports("avx512vl");
+}
+#else
+void host_processor_name(char *name, size_t capacity) {
+    snprintf(name, capacity, "this machine's processor");
+}
+#endif
+
+uint64_t host_memory_bytes(void) {
+    return (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
+}
+
+#ifdef __linux__
+// A core is named by the first of its hardware threads.
+static int core_of(int cpu) {
+    char path[96], list[16];
+    snprintf(path, sizeof path, "/sys/devices/system/cpu/cpu%d/topology/thread_siblings_list", cpu);
+    FILE *file = fopen(path, "r");
+    if (!file)
+        return cpu;
+    int core = fgets(list, sizeof list, file) ? (int)strtol(list, NULL, 10) : cpu;
+    fclose(file);
+    return core;
+}
+
+int host_physical_cores(void) {
+    cpu_set_t allowed, cores;
+    // With places set, OpenMP has already narrowed this thread's mask to one of them.
+    if (omp_get_num_places() > 0)
+        return omp_get_num_places();
+    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0)
+        return omp_get_num_procs();
+    CPU_ZERO(&cores);
+    for (int cpu = 0; cpu < CPU_SETSIZE; cpu++)
+        if (CPU_ISSET(cpu, &allowed))
+            CPU_SET(core_of(cpu), &cores);
+    return CPU_COUNT(&cores);
+}
+#else
+int host_physical_cores(void) {
+    return omp_get_num_procs();
+}
+#endif

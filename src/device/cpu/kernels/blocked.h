@@ -1,0 +1,54 @@
+// The cache blocking that products and convolutions share.
+//
+// The threads pack a slab of one operand together. Each then takes blocks of the other operand's
+// rows, which it makes a chunk at a time in its own cache: decoded weights in a product, the pixels
+// under a window in a convolution. So neither is ever whole in memory.
+#pragma once
+
+#include "device/cpu/kernels/tile.h"
+
+#define multiply_blocked TIERED(multiply_blocked)
+#define slab_floats TIERED(slab_floats)
+
+// The finished sums of one panel and one block.
+typedef struct {
+    const float *sums[2]; // [rows][width], for each source; readable up to whole vectors of rows
+    int first_row, rows;
+    int first_lane, width; // the width may pass the packed operand's last row
+} block_sums;
+
+typedef struct {
+    const product_step *step;
+    const scaled_matrix *packed;
+    int rows;    // of each source
+    int sources; // a gated pair has 2
+    // Writes columns [first, first + count) of a row, and at most a vector more.
+    void (*make_row)(const product_step *p, int source, int row, int first, int count, float *to);
+    // Asks the cache for what make_row will read; may be NULL.
+    void (*expect_row)(const product_step *p, int source, int row, int first, int count);
+    void (*finish)(const product_step *p, const block_sums *block);
+} blocked_product;
+
+void multiply_blocked(const blocked_product *job, const workspace *space);
+
+// The shared workspace that it needs.
+int64_t slab_floats(const matrix *packed);
+
+enum { CACHE_LINE = 64 };
+
+static inline void prefetch_bytes(uintptr_t start, int64_t size) {
+    for (uintptr_t at = start / CACHE_LINE * CACHE_LINE; at < start + size; at += CACHE_LINE)
+        __builtin_prefetch((const void *)at, 0, 2);
+}
+
+// Adds the bias, applies the gate, adds the residual and stores, from out[row][col] on.
+static inline void finish_vector(const product_step *p, vec y, int row, int col) {
+    int count = p->out.cols - col;
+    if (p->bias.rows)
+        y += load_up_to(row_at(&p->bias, 0) + col, count);
+    if (p->gate.rows)
+        y *= load_up_to(row_at(&p->gate, 0) + col, count);
+    if (p->residual.rows)
+        y += load_up_to(row_at(&p->residual, row) + col, count);
+    store_up_to(row_at(&p->out, row) + col, y, count);
+}

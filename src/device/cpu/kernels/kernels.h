@@ -1,0 +1,79 @@
+// The kernels of one tier. This folder is compiled once per tier, with TIER as its name.
+//
+// Threads share out whole results, and the order of each sum is fixed by the step alone, so the
+// number of threads never shows in a result.
+#pragma once
+
+#include "device/cpu/cpu.h"
+#include "device/cpu/kernels/vector.h"
+
+#define JOINED(name, tier) name##_##tier
+#define JOIN(name, tier) JOINED(name, tier)
+#define TIERED(name) JOIN(name, TIER)
+
+#define run_product TIERED(run_product)
+#define run_matvec TIERED(run_matvec)
+#define run_convolution TIERED(run_convolution)
+#define run_filter TIERED(run_filter)
+#define run_rows TIERED(run_rows)
+#define run_attention TIERED(run_attention)
+#define run_group_norm TIERED(run_group_norm)
+#define run_softmax TIERED(run_softmax)
+#define run_transpose TIERED(run_transpose)
+#define product_shared_floats TIERED(product_shared_floats)
+#define convolution_shared_floats TIERED(convolution_shared_floats)
+#define decode_weights TIERED(decode_weights)
+
+void run_product(const step *s, const workspace *space);
+void run_matvec(const step *s, const workspace *space);
+void run_convolution(const step *s, const workspace *space);
+void run_filter(const step *s, const workspace *space);
+void run_rows(const step *s, const workspace *space);
+void run_attention(const step *s, const workspace *space);
+void run_group_norm(const step *s, const workspace *space);
+void run_softmax(const step *s, const workspace *space);
+void run_transpose(const step *s, const workspace *space);
+
+int64_t product_shared_floats(const step *s);
+int64_t convolution_shared_floats(const step *s);
+
+// Every type's blocks divide this many values.
+enum { WHOLE_BLOCKS = 256 };
+
+// Like value_types[type].decode.
+void decode_weights(value_type type, const uint8_t *blocks, float *values, int count);
+
+static inline const uint8_t *stored_row(const matrix *m, int row) {
+    return (const uint8_t *)(uintptr_t)m->at + row * m->stride;
+}
+
+static inline float *row_at(const matrix *m, int row) {
+    return (float *)(uintptr_t)(m->at + row * m->stride);
+}
+
+// A file's scales may lie at any alignment.
+static inline float scale_of(const scaled_matrix *m, int row) {
+    float scale = 1;
+    if (m->scale.rows)
+        memcpy(&scale, stored_row(&m->scale, 0) + (m->scale.cols == 1 ? 0 : row) * sizeof scale,
+               sizeof scale);
+    return scale;
+}
+
+// Where part `index` starts when `count` things are cut into `parts` nearly equal runs.
+static inline int start_of_part(int count, int parts, int index) {
+    return (int)((int64_t)count * index / parts);
+}
+
+static inline int parts_needed(int64_t count, int64_t most) {
+    return (int)divide_up(count, most);
+}
+
+// Copies `count` floats and zeroes the rest of `padded`, which is rounded up to whole vectors.
+static inline void copy_padded(float *to, const float *from, int count, int padded) {
+    int i = 0;
+    for (; i + LANES <= count; i += LANES)
+        store(to + i, load(from + i));
+    for (; i < padded; i += LANES)
+        store(to + i, i < count ? load_part(from + i, count - i) : splat(0));
+}

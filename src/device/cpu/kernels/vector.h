@@ -1,0 +1,81 @@
+// Vectors of LANES floats: the tier's own layer, and what all tiers build on it.
+#pragma once
+
+#include <string.h>
+
+#include VECTOR_LAYER
+
+#define ALWAYS_INLINE static inline __attribute__((always_inline))
+
+typedef uint32_t uvec __attribute__((vector_size(sizeof(vec))));
+typedef float vec_in_memory __attribute__((vector_size(sizeof(vec)), aligned(4)));
+
+static inline vec load(const float *from) {
+    return *(const vec_in_memory *)from;
+}
+
+static inline void store(float *to, vec v) {
+    *(vec_in_memory *)to = v;
+}
+
+// `count` is what remains of a row, and may be any number.
+static inline vec load_up_to(const float *from, int count) {
+    return count >= LANES ? load(from) : load_part(from, count);
+}
+
+static inline void store_up_to(float *to, vec v, int count) {
+    if (count >= LANES)
+        store(to, v);
+    else
+        store_part(to, v, count);
+}
+
+static inline vec to_floats(ivec whole) {
+    return __builtin_convertvector(whole, vec);
+}
+
+static inline ivec lane_numbers(void) {
+    ivec numbers = {0};
+    for (int i = 0; i < LANES; i++)
+        numbers[i] = i;
+    return numbers;
+}
+
+// `is_a` comes from a comparison.
+static inline vec choose(ivec is_a, vec a, vec b) {
+    return (vec)(((ivec)a & is_a) | ((ivec)b & ~is_a));
+}
+
+static inline float sum_of_lanes(vec v) {
+    float lanes[LANES];
+    store(lanes, v);
+    for (int half = LANES / 2; half > 0; half /= 2)
+        for (int i = 0; i < half; i++)
+            lanes[i] += lanes[i + half];
+    return lanes[0];
+}
+
+// e^x for x <= 0, within 2e-7 of its value; NaN stays NaN. Results under e^-70 become zero, so that
+// their products stay clear of the slow subnormal numbers.
+static inline vec exp_of_negative(vec x) {
+    // Adding 1.5 * 2^23 leaves the nearest whole number in the low bits.
+    const vec rounder = splat(0x1.8p23F);
+    vec shifted = multiply_add(x, splat(1.44269504F), rounder), n = shifted - rounder;
+    vec r = multiply_add(n, splat(-0.693359375F), x);
+    r = multiply_add(n, splat(2.12194440e-4F), r);
+
+    // Taylor's series, which |r| <= ln(2) / 2 lets end at the sixth power.
+    vec series = multiply_add(r, splat(1.0F / 720), splat(1.0F / 120));
+    series = multiply_add(series, r, splat(1.0F / 24));
+    series = multiply_add(series, r, splat(1.0F / 6));
+    series = multiply_add(series, r, splat(0.5F));
+    series = multiply_add(series, r, splat(1));
+    series = multiply_add(series, r, splat(1));
+    vec power_of_two = (vec)(((uvec)shifted + 127) << 23);
+    return (vec)((ivec)(series * power_of_two) & ~(x < -70.0F));
+}
+
+static inline vec silu(vec x) {
+    vec e = exp_of_negative((vec)((uvec)x | 0x80000000U));
+    return choose(x < 0.0F, x * e, x) / (1.0F + e);
+}

@@ -1,0 +1,77 @@
+// The words of vector_c.h in AVX2, with FMA and F16C.
+#pragma once
+
+#include <immintrin.h>
+#include <stdint.h>
+
+enum { LANES = 8, TILE_ROWS = 4 };
+
+typedef float vec __attribute__((vector_size(32)));
+typedef int32_t ivec __attribute__((vector_size(32)));
+
+static inline vec splat(float value) {
+    return _mm256_set1_ps(value);
+}
+
+static inline vec multiply_add(vec a, vec b, vec c) {
+    return _mm256_fmadd_ps(a, b, c);
+}
+
+static inline vec larger(vec a, vec b) {
+    return _mm256_max_ps(a, b);
+}
+
+static inline __m256i first_lanes(int count) {
+    return (__m256i)((ivec){0, 1, 2, 3, 4, 5, 6, 7} < count);
+}
+
+static inline vec load_part(const float *from, int count) {
+    return _mm256_maskload_ps(from, first_lanes(count));
+}
+
+static inline void store_part(float *to, vec v, int count) {
+    _mm256_maskstore_ps(to, first_lanes(count), v);
+}
+
+static inline ivec load_u8(const uint8_t *from) {
+    return (ivec)_mm256_cvtepu8_epi32(_mm_loadu_si64(from));
+}
+
+static inline ivec load_i8(const uint8_t *from) {
+    return (ivec)_mm256_cvtepi8_epi32(_mm_loadu_si64(from));
+}
+
+static inline ivec load_u16(const uint8_t *from) {
+    return (ivec)_mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)from));
+}
+
+static inline vec widen_f16(ivec bits) {
+    __m256i words = (__m256i)bits;
+    __m128i low = _mm256_castsi256_si128(words), high = _mm256_extracti128_si256(words, 1);
+    return _mm256_cvtph_ps(_mm_packus_epi32(low, high));
+}
+
+static inline vec load_f16(const uint8_t *from) {
+    return _mm256_cvtph_ps(_mm_loadu_si128((const void *)from));
+}
+
+static inline vec splat_f16(uint16_t bits) {
+    return _mm256_cvtph_ps(_mm_set1_epi16((short)bits));
+}
+
+static inline void transpose(vec v[LANES]) {
+    vec pairs[LANES], quads[LANES];
+    for (int i = 0; i < LANES; i += 2) {
+        pairs[i] = _mm256_unpacklo_ps(v[i], v[i + 1]);
+        pairs[i + 1] = _mm256_unpackhi_ps(v[i], v[i + 1]);
+    }
+    for (int i = 0; i < LANES; i += 2) {
+        int from = i / 4 * 4 + i / 2 % 2;
+        quads[i] = _mm256_shuffle_ps(pairs[from], pairs[from + 2], 0x44);
+        quads[i + 1] = _mm256_shuffle_ps(pairs[from], pairs[from + 2], 0xEE);
+    }
+    for (int i = 0; i < 4; i++) {
+        v[i] = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x20);
+        v[i + 4] = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x31);
+    }
+}

@@ -1,0 +1,114 @@
+// Cases for attention, and for the steps that stand in for it when a head is too wide.
+#include <math.h>
+
+#include "check.h"
+
+typedef enum { MILD, SHARP, RISING, NEGATIVE } scores;
+
+static const char *const score_names[] = {"mild", "sharp", "rising", "negative"};
+
+typedef struct {
+    int queries, keys, heads, key_heads, head_size;
+    scores scores;
+    bool is_causal, has_scale;
+    layout layout;
+} attention_case;
+
+// Column 0 of each head adds a term of the case's choosing to each key's score.
+static void shape_scores(check *t, const attention_step *a, scores kind) {
+    for (int row = 0; row < a->q.rows; row++)
+        for (int col = 0; col < a->q.cols; col += a->head_size)
+            set_element(t, &a->q, row, col, 1 / a->scale);
+    for (int key = 0; key < a->k.rows; key++)
+        for (int col = 0; col < a->k.cols; col += a->head_size)
+            set_element(t, &a->k, key, col, kind == RISING ? 0.4F * (float)key : -300);
+}
+
+static void add_attention(check *t, attention_case c, int choice) {
+    value_type type = t->kernel->operand;
+    shape queries = {type, c.queries, c.heads * c.head_size, c.layout};
+    shape keys = {type, c.keys, c.key_heads * c.head_size, c.layout};
+    bool has_scale = c.has_scale && (!is_narrow(t) || type == TYPE_F16);
+
+    attention_step a = {.head_size = c.head_size, .is_causal = c.is_causal};
+    a.scale = 1 / sqrtf((float)c.head_size);
+    a.q = random_matrix(t, queries, 0, c.scores == SHARP ? 12 : 1.5F);
+    a.k = random_matrix(t, keys, 0, 1);
+    keys.layout = PADDED;
+    a.v.values = random_matrix(t, keys, 0, has_scale ? 3000 : 1);
+    a.v.scale = random_scale(t, has_scale ? ONE_SCALE : NO_SCALE, 1, 100);
+    queries.type = activation_type(t, has_scale ? choice % 2 : choice);
+    a.out = blank_matrix(t, queries);
+    if (c.scores == RISING || c.scores == NEGATIVE)
+        shape_scores(t, &a, c.scores);
+    add_case(t, (step){.attention = a}, "%d queries, %d keys, %d/%d heads of %d, %s%s%s to %s",
+             c.queries, c.keys, c.heads, c.key_heads, c.head_size, score_names[c.scores],
+             c.is_causal ? " causal" : "", has_scale ? " scaled" : "",
+             value_types[a.out.type].name);
+}
+
+void attention_cases(check *t) {
+    static const attention_case cases[] = {
+        {1, 1, 1, 1, 16, MILD, false, false, PADDED},
+        {5, 1, 2, 1, 128, NEGATIVE, false, true, VIEW},
+        {1, 77, 3, 3, 64, SHARP, false, false, PADDED},
+        {33, 33, 4, 2, 32, MILD, true, true, VIEW},
+        {150, 150, 4, 1, 128, SHARP, true, false, PADDED},
+        {270, 70, 1, 1, 48, MILD, true, false, PADDED},
+        {20, 90, 2, 2, 80, NEGATIVE, true, false, VIEW},
+        {128, 256, 2, 2, 128, MILD, false, true, PADDED},
+        {131, 613, 1, 1, 128, RISING, false, false, VIEW},
+        {300, 300, 1, 1, 64, RISING, true, false, PADDED},
+        {70, 19, 6, 2, 96, SHARP, false, false, PADDED},
+        {37, 333, 2, 2, 112, NEGATIVE, false, false, PADDED},
+    };
+    if (t->is_timing) {
+        timed_sizes s = sizes_to_time(t);
+        int heads = s.width / 128;
+        attention_case c = {s.tokens, s.tokens, heads, heads, 128, MILD, false, false, PADDED};
+        add_attention(t, c, 1);
+        return;
+    }
+    for (int i = 0; i < (int)COUNT(cases); i++)
+        add_attention(t, cases[i], i);
+}
+
+static void add_softmax(check *t, shape s, float mean, float deviation, int choice) {
+    unary_step u = {.in.values = random_matrix(t, s, mean, deviation)};
+    s.type = activation_type(t, choice);
+    u.out = blank_matrix(t, s);
+    add_case(t, (step){.unary = u}, "%dx%d around %g to %s", s.rows, s.cols, mean,
+             value_types[s.type].name);
+}
+
+void softmax_cases(check *t) {
+    if (t->is_timing) {
+        int side = sizes_to_time(t).side;
+        add_softmax(t, (shape){TYPE_F32, side, side * 16, PADDED}, 0, 3, 1);
+        return;
+    }
+    add_softmax(t, (shape){TYPE_F32, 1, 1, PADDED}, 0, 1, 0);
+    add_softmax(t, (shape){TYPE_F32, 7, 3, VIEW}, 500, 1, 1);
+    add_softmax(t, (shape){TYPE_F32, 131, 100, PADDED}, -500, 2, 2);
+    add_softmax(t, (shape){TYPE_F32, 5, 1024, VIEW}, 0, 40, 0);
+    add_softmax(t, (shape){TYPE_F32, 2, 70001, PADDED}, 0, 3, 1);
+}
+
+static void add_transpose(check *t, int rows, int cols, layout place, int choice) {
+    value_type type = narrow_type(t, choice);
+    unary_step u = {.in.values = random_matrix(t, (shape){type, rows, cols, place}, 0, 1)};
+    u.out = blank_matrix(t, (shape){type, cols, rows, place});
+    add_case(t, (step){.unary = u}, "%dx%d %s", rows, cols, value_types[type].name);
+}
+
+void transpose_cases(check *t) {
+    if (t->is_timing) {
+        add_transpose(t, sizes_to_time(t).side * 16, 512, PADDED, 0);
+        return;
+    }
+    add_transpose(t, 1, 1, PADDED, 0);
+    add_transpose(t, 3, 100, VIEW, 1);
+    add_transpose(t, 133, 12, PADDED, 0);
+    add_transpose(t, 128, 64, PADDED, 1);
+    add_transpose(t, 301, 267, VIEW, 0);
+}

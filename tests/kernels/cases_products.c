@@ -1,0 +1,297 @@
+// Cases for products, convolutions, and the steps that prepare their weights.
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "check.h"
+
+enum {
+    BIAS = 1 << 0,
+    GATE = 1 << 1,
+    RESIDUAL = 1 << 2,
+    PAIR = 1 << 3,
+    X_SCALE = 1 << 4,
+    X_SCALES = 1 << 5,
+    W_SCALE = 1 << 6,
+    W_SCALES = 1 << 7,
+    VIEWS = 1 << 8,
+    LARGE = 1 << 9, // x and the result pass 65504
+};
+
+static const char *const option_names[] = {"bias",     "gate",    "residual", "pair",  "x-scale",
+                                           "x-scales", "w-scale", "w-scales", "views", "large"};
+
+typedef struct {
+    int rows, outputs, depth;
+    int options;
+} product_case;
+
+static const value_type timed_types[] = {TYPE_Q8_0, TYPE_Q4_0, TYPE_Q4_K, TYPE_BF16};
+
+static bool reads_stored(const check *t) {
+    return t->kernel->op == OP_MATVEC || t->kernel->reads_stored_weights;
+}
+
+static int allowed_options(const check *t, int options) {
+    bool has_scales =
+        !is_narrow(t) || (t->kernel->operand == TYPE_F16 && t->kernel->op != OP_MATVEC);
+    if (!has_scales)
+        options &= ~(X_SCALE | X_SCALES);
+    if (!has_scales && !reads_stored(t))
+        options &= ~(W_SCALE | W_SCALES);
+    return options;
+}
+
+static scaling scaling_of(int options, int one, int each) {
+    return options & each ? ROW_SCALES : options & one ? ONE_SCALE : NO_SCALE;
+}
+
+// Makes everything but the weights.
+static product_step make_activations(check *t, product_case c, int x_rows, int choice) {
+    layout place = c.options & VIEWS ? VIEW : PADDED;
+    value_type x_type = t->kernel->op == OP_MATVEC ? TYPE_F32 : t->kernel->operand;
+    scaling x_scaling = scaling_of(c.options, X_SCALE, X_SCALES);
+    float size = c.options & LARGE ? 3e5F : 1, stored_size = size;
+    if (x_scaling != NO_SCALE)
+        stored_size = 3000;
+
+    product_step p = {0};
+    p.x.values = random_matrix(t, (shape){x_type, x_rows, c.depth, place}, 0, stored_size);
+    p.x.scale = random_scale(t, x_scaling, x_rows, size / stored_size);
+    shape one_row = {TYPE_F32, 1, c.outputs, place};
+    if (c.options & BIAS)
+        p.bias = random_matrix(t, one_row, 0, 1);
+    if (c.options & GATE)
+        p.gate = random_matrix(t, one_row, 0, 1);
+    shape result = {activation_type(t, choice / 2), c.rows, c.outputs, PADDED};
+    if (c.options & RESIDUAL)
+        p.residual = random_matrix(t, result, 0, 1);
+    result.type = activation_type(t, c.options & LARGE ? choice % 2 : choice);
+    result.layout = place;
+    p.out = blank_matrix(t, result);
+    return p;
+}
+
+static void add_product_step(check *t, const product_step *p, const char *title, int options) {
+    char words[128] = "";
+    for (size_t i = 0; i < COUNT(option_names); i++) {
+        size_t length = strlen(words);
+        if (options >> i & 1)
+            snprintf(words + length, sizeof words - length, " %s", option_names[i]);
+    }
+    add_case(t, (step){.product = *p}, "%s %s to %s%s", title, value_types[p->w.values.type].name,
+             value_types[p->out.type].name, words);
+}
+
+static void add_product(check *t, product_case c, value_type w_type, int choice) {
+    c.options = allowed_options(t, c.options);
+    product_step p = make_activations(t, c, c.rows, choice);
+    shape w = {w_type, c.outputs, c.depth, c.options & VIEWS ? VIEW : PADDED};
+    if (reads_stored(t))
+        w.layout = c.options & VIEWS ? STORED_VIEW : STORED;
+    scaling w_scaling = scaling_of(c.options, W_SCALE, W_SCALES);
+    float rms = 1 / sqrtf((float)c.depth);
+    p.w = random_weights(t, w, w_scaling, rms);
+    if (c.options & PAIR)
+        p.up = random_weights(t, w, w_scaling, rms);
+    char title[48];
+    snprintf(title, sizeof title, "%dx%dx%d", c.rows, c.outputs, c.depth);
+    add_product_step(t, &p, title, c.options);
+}
+
+// An odd number of blocks, so that rows start at every alignment.
+static int depth_for(value_type type, int at_least) {
+    int block = value_types[type].block_values;
+    return (int)(divide_up(at_least, block) | 1) * block;
+}
+
+static void add_each_stored_type(check *t, int rows) {
+    static const int options[] = {BIAS, W_SCALES | PAIR, VIEWS | RESIDUAL, W_SCALE | BIAS};
+    for (int type = 0; type < TYPE_COUNT; type++) {
+        product_case c = {rows, 37, depth_for(type, 601), options[type % COUNT(options)]};
+        add_product(t, c, type, type);
+    }
+}
+
+static void time_products(check *t, value_type w_type, int tokens) {
+    timed_sizes s = sizes_to_time(t);
+    add_product(t, (product_case){tokens, s.width, s.width, 0}, w_type, 1);
+    add_product(t, (product_case){tokens, s.hidden, s.width, PAIR}, w_type, 1);
+    add_product(t, (product_case){tokens, s.width, s.hidden, RESIDUAL}, w_type, 0);
+}
+
+void product_cases(check *t) {
+    static const product_case cases[] = {
+        {1, 3, 4, BIAS},
+        {1, 129, 96, GATE | RESIDUAL | X_SCALE},
+        {17, 63, 12, BIAS | GATE | RESIDUAL | VIEWS | W_SCALE},
+        {33, 3, 36, PAIR | X_SCALES | W_SCALES},
+        {67, 70, 100, BIAS | X_SCALES | W_SCALES | VIEWS},
+        {128, 256, 128, 0},
+        {256, 256, 256, PAIR},
+        {256, 512, 64, BIAS | GATE | RESIDUAL | X_SCALES},
+        {131, 261, 200, PAIR | GATE | RESIDUAL | VIEWS | X_SCALE | W_SCALE},
+        {9, 264, 1088, RESIDUAL | X_SCALES | LARGE},
+        {45, 24, 4100, PAIR},
+        {1301, 40, 72, GATE},
+        {50, 1100, 40, BIAS},
+    };
+    value_type operand = t->kernel->operand;
+    if (t->is_timing) {
+        timed_sizes s = sizes_to_time(t);
+        if (!reads_stored(t))
+            time_products(t, operand, s.tokens);
+        for (size_t i = 0; i < COUNT(timed_types) && reads_stored(t); i++) {
+            time_products(t, timed_types[i], s.tokens);
+            add_product(t, (product_case){24, s.hidden, s.width, 0}, timed_types[i], 1);
+        }
+        return;
+    }
+    for (int i = 0; i < (int)COUNT(cases); i++)
+        add_product(t, cases[i], operand, i);
+    if (reads_stored(t))
+        add_each_stored_type(t, 19);
+}
+
+void matvec_cases(check *t) {
+    static const product_case cases[] = {
+        {1, 3, 4, BIAS},
+        {2, 129, 12, GATE | RESIDUAL | X_SCALE},
+        {5, 70, 36, PAIR | GATE | RESIDUAL | X_SCALES | W_SCALE},
+        {7, 1, 100, BIAS | GATE | VIEWS | W_SCALES},
+        {MATVEC_ROWS, 300, 4100, BIAS | LARGE},
+    };
+    if (t->is_timing) {
+        timed_sizes s = sizes_to_time(t);
+        for (size_t i = 0; i < COUNT(timed_types); i++)
+            add_product(t, (product_case){1, s.hidden, s.width, BIAS}, timed_types[i], 0);
+        return;
+    }
+    static const value_type types[] = {TYPE_F32, TYPE_BF16, TYPE_F16, TYPE_F8_E4M3, TYPE_BF16};
+    for (int i = 0; i < (int)COUNT(cases); i++)
+        add_product(t, cases[i], types[i], i);
+    add_each_stored_type(t, 3);
+}
+
+typedef struct {
+    int channels, outputs;
+    int options;
+    window window;
+} convolution_case;
+
+static window same_size(int height, int width, int size) {
+    return (window){height, width, size, 1, size / 2, size / 2, height, width, 1, 0, 0};
+}
+
+// The padding is below and to the right only.
+static window halving(int height, int width) {
+    return (window){height, width, 3, 2, 0, 0, height / 2, width / 2, 1, 0, 0};
+}
+
+static window phase(int height, int width, int top, int left) {
+    return (window){height, width, 2, 1, 1 - top, 1 - left, height, width, 2, top, left};
+}
+
+static void add_convolution(check *t, convolution_case c, int choice) {
+    window v = c.window;
+    int pixels = v.grid_height * v.grid_width * v.out_step * v.out_step, taps = v.size * v.size;
+    int padded = (int)round_up(c.channels, MATRIX_PAD), options = allowed_options(t, c.options);
+    product_case sizes = {pixels, c.outputs, c.channels, options};
+    product_step p = make_activations(t, sizes, v.height * v.width, choice);
+    p.window = v;
+    shape w = {t->kernel->operand, c.outputs, taps * padded, options & VIEWS ? VIEW : PADDED};
+    p.w.values = random_matrix(t, w, 0, 1 / sqrtf((float)(taps * c.channels)));
+    for (int col = 0; col < w.cols; col++)
+        for (int row = 0; row < w.rows && col % padded >= c.channels; row++)
+            set_element(t, &p.w.values, row, col, 0);
+
+    char title[96];
+    snprintf(title, sizeof title, "%dx%d image, %d to %d channels, size %d stride %d pad %d,%d",
+             v.height, v.width, c.channels, c.outputs, v.size, v.stride, v.pad_top, v.pad_left);
+    add_product_step(t, &p, title, options);
+}
+
+void convolution_cases(check *t) {
+    if (t->is_timing) {
+        for (int channels = 512; channels >= 128; channels /= 2) {
+            int side = sizes_to_time(t).side * 128 / channels;
+            convolution_case c = {channels, channels, BIAS, same_size(side, side, 3)};
+            add_convolution(t, c, 1);
+        }
+        int side = sizes_to_time(t).side;
+        add_convolution(t, (convolution_case){128, 3, BIAS, same_size(side, side, 3)}, 0);
+        add_convolution(t, (convolution_case){256, 256, BIAS, phase(side / 2, side / 2, 0, 1)}, 1);
+        return;
+    }
+    const convolution_case cases[] = {
+        {3, 16, BIAS, same_size(5, 7, 3)},
+        {16, 3, BIAS | X_SCALE, same_size(1, 1, 3)},
+        {40, 3, BIAS | VIEWS, same_size(19, 23, 3)},
+        {32, 40, BIAS | RESIDUAL | X_SCALE | LARGE, same_size(3, 150, 3)},
+        {64, 264, RESIDUAL | VIEWS, same_size(12, 11, 3)},
+        {128, 128, BIAS, same_size(16, 16, 3)},
+        {300, 20, BIAS, same_size(7, 2, 3)},
+        {40, 70, BIAS | RESIDUAL, same_size(9, 15, 1)},
+        {12, 32, 0, halving(10, 14)},
+        {32, 33, BIAS, halving(27, 23)},
+        {16, 32, BIAS, phase(5, 6, 0, 0)},
+        {32, 12, BIAS | RESIDUAL, phase(13, 11, 0, 1)},
+        {40, 40, BIAS | X_SCALE | VIEWS, phase(3, 50, 1, 0)},
+        {64, 136, BIAS, phase(16, 8, 1, 1)},
+    };
+    for (int i = 0; i < (int)COUNT(cases); i++)
+        add_convolution(t, cases[i], i);
+}
+
+static void add_decode(check *t, shape in, scaling kind, int choice) {
+    unary_step u = {.in = random_weights(t, in, kind, 0.05F)};
+    layout place = in.layout == STORED_VIEW ? VIEW : PADDED;
+    u.out = blank_matrix(t, (shape){narrow_type(t, choice), in.rows, in.cols, place});
+    add_case(t, (step){.unary = u}, "%dx%d %s to %s", in.rows, in.cols, value_types[in.type].name,
+             value_types[u.out.type].name);
+}
+
+void decode_cases(check *t) {
+    if (t->is_timing) {
+        timed_sizes s = sizes_to_time(t);
+        for (size_t i = 0; i < COUNT(timed_types); i++)
+            add_decode(t, (shape){timed_types[i], s.hidden, s.width, STORED}, NO_SCALE, 0);
+        return;
+    }
+    for (int type = 0; type < TYPE_COUNT; type++) {
+        shape in = {type, 37, depth_for(type, 601), type % 4 == 2 ? STORED_VIEW : STORED};
+        add_decode(t, in, type % 3, type);
+    }
+    add_decode(t, (shape){TYPE_F32, 1, 4, STORED}, NO_SCALE, 1);
+    add_decode(t, (shape){TYPE_F16, 3, 12, STORED}, ROW_SCALES, 0);
+    add_decode(t, (shape){TYPE_BF16, 300, 36, STORED}, NO_SCALE, 1);
+    add_decode(t, (shape){TYPE_F8_E4M3, 5, 100, STORED}, ROW_SCALES, 0);
+    add_decode(t, (shape){TYPE_Q8_0, 3, 20000, STORED}, NO_SCALE, 0);
+}
+
+// `phase` counts the four phases from 1; 0 is a plain filter.
+static void add_filter(check *t, value_type type, int outputs, int channels, int size, int phase,
+                       int choice) {
+    filter_step f = {.size = size, .is_phase = phase > 0, .top = phase > 2};
+    f.left = phase == 2 || phase == 4;
+    shape in = {type, outputs, channels * size * size, STORED};
+    f.in = random_weights(t, in, choice % 3, 0.05F);
+    int cols = (f.is_phase ? 4 : size * size) * (int)round_up(channels, MATRIX_PAD);
+    f.out =
+        blank_matrix(t, (shape){narrow_type(t, choice), outputs, cols, phase % 2 ? VIEW : PADDED});
+    add_case(t, (step){.filter = f}, "%d to %d channels, size %d phase %d, %s to %s", channels,
+             outputs, size, phase, value_types[type].name, value_types[f.out.type].name);
+}
+
+void filter_cases(check *t) {
+    if (t->is_timing) {
+        add_filter(t, TYPE_F32, 512, 512, 3, 0, 0);
+        return;
+    }
+    for (int type = 0; type < TYPE_COUNT; type++)
+        add_filter(t, type, 5, depth_for(type, 12), 3, type % 5, type);
+    add_filter(t, TYPE_F32, 130, 3, 3, 0, 1);
+    add_filter(t, TYPE_BF16, 3, 40, 1, 0, 0);
+    add_filter(t, TYPE_F16, 1, 16, 3, 4, 2);
+    add_filter(t, TYPE_F32, 2, 1030, 3, 1, 0);
+}

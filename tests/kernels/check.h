@@ -1,0 +1,123 @@
+// What the parts of check_kernels share.
+#pragma once
+
+#include "base/memory.h"
+#include "device/device.h"
+
+// A matrix in a device buffer of its own, between guard zones, and the host's copies of it.
+typedef struct {
+    matrix m;
+    buffer *memory;
+    int64_t size, offset;    // of the buffer; of the matrix in it
+    int64_t owned_row_bytes; // what a kernel may write of each row
+    uint8_t *before, *after; // the whole buffer, around the run
+    float *values;           // `before`, decoded row by row on demand
+    bool *is_decoded;
+} sample;
+
+typedef struct {
+    char name[160];
+    step on_device;
+    step on_host; // each address is that of a `sample`
+} check_case;
+
+typedef struct {
+    device *dev;
+    device *twin; // the same CPU with another number of threads, or NULL
+    const kernel *kernel;
+    const char *only_case;
+    char command[512]; // that repeats this row
+    random_source random;
+    bool is_timing, is_warm;
+    error err;
+
+    LIST(sample *) samples;
+    LIST(check_case) cases;
+
+    int cases_run, cases_failed;
+    double worst_error; // relative, in the root mean square of one output
+    double worst_share; // of one element's tolerance
+} check;
+
+// samples.c
+
+typedef enum {
+    PADDED, // an activation
+    VIEW,   // an activation cut from a wider one
+    SCALE,  // starts on 4 bytes and has no padding
+    STORED,
+    STORED_VIEW,
+} layout;
+
+typedef struct {
+    value_type type;
+    int rows, cols;
+    layout layout;
+} shape;
+
+// All NaN, as outputs begin.
+matrix blank_matrix(check *t, shape s);
+matrix random_matrix(check *t, shape s, float mean, float deviation);
+// Changes an element of an F32, BF16 or F16 matrix before the run.
+void set_element(check *t, const matrix *m, int row, int col, float value);
+float get_element(check *t, const matrix *m, int row, int col);
+
+typedef enum { NO_SCALE, ONE_SCALE, ROW_SCALES } scaling;
+
+matrix random_scale(check *t, scaling kind, int rows, float around);
+// Types that files store under a scale get one even if none is asked for.
+scaled_matrix random_weights(check *t, shape s, scaling kind, float rms);
+
+sample *sample_at(const check *t, address at);
+const float *sample_row(sample *s, int row);
+void free_samples(check *t);
+
+static inline bool is_narrow(const check *t) {
+    return t->dev->narrow_type != TYPE_F32;
+}
+
+// Successive choices go round the device's activation types, or only its narrowest ones.
+value_type activation_type(const check *t, int choice);
+value_type narrow_type(const check *t, int choice);
+
+// reference.c
+
+typedef struct {
+    double value, tolerance;
+    bool is_left_alone;
+} expectation;
+
+// Fills want[first] to want[last - 1] for one row of `out`, a matrix in the host step `s`. `want`
+// has room for the whole row. Tolerances leave out the final rounding to out->type.
+void expect_row(check *t, const step *s, const matrix *out, int row, int first, int last,
+                expectation *want);
+
+// The largest relative error of rounding to nearest.
+double unit_roundoff(value_type type);
+
+// verify.c
+
+// Queues a case for run_cases; while timing, times it at once. The kernel may decline it.
+PRINTF_LIKE(3) void add_case(check *t, step s, const char *format, ...);
+void run_cases(check *t);
+
+// cases_*.c: each adds the cases of one op, or its large ones while timing.
+
+void product_cases(check *t);
+void matvec_cases(check *t);
+void convolution_cases(check *t);
+void decode_cases(check *t);
+void filter_cases(check *t);
+void rows_cases(check *t);
+void attention_cases(check *t);
+void group_norm_cases(check *t);
+void peak_cases(check *t);
+void softmax_cases(check *t);
+void transpose_cases(check *t);
+
+// Z-Image's sizes at 1024x1024 on a GPU, and as much of them as slower devices can bear.
+typedef struct {
+    int tokens, width, hidden, side;
+} timed_sizes;
+
+timed_sizes sizes_to_time(const check *t);

@@ -1,0 +1,237 @@
+// Runs cases, compares them with the reference, and times them.
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "check.h"
+
+enum { SPOT_ROWS = 12, SPOT_COLS = 8, MIN_RUNS = 3, MAX_RUNS = 25 };
+static const double WARM_UP_SECONDS = 0.5, TIMING_SECONDS = 0.3;
+
+typedef struct {
+    int64_t compared, wrong;
+    double error_squares, value_squares;
+    struct {
+        double share, got;
+        expectation want;
+        int row, col;
+    } worst;
+} comparison;
+
+PRINTF_LIKE(3) static bool complain(const check *t, const check_case *c, const char *format, ...) {
+    printf("FAIL %s, case '%s': ", t->kernel->name, c->name);
+    va_list arguments;
+    va_start(arguments, format);
+    vprintf(format, arguments);
+    va_end(arguments);
+    printf("\n     repeat: %s%s --case '%s'\n", t->command, t->is_timing ? " --time" : "", c->name);
+    return false;
+}
+
+static sample *sample_of(const matrix *on_host) {
+    return (sample *)(uintptr_t)on_host->at;
+}
+
+// Vulkan lets a conversion to F16 round towards zero.
+static double storing_error(value_type type, double magnitude) {
+    if (type == TYPE_F16)
+        return 2 * unit_roundoff(type) * magnitude + 0x1p-24;
+    return unit_roundoff(type) * magnitude + 0x1p-126;
+}
+
+static void compare_element(const sample *out, int row, int col, expectation want, comparison *c) {
+    int64_t size = type_bytes(out->m.type, 1), at = out->offset + row * out->m.stride + col * size;
+    float got;
+    value_types[out->m.type].decode(out->after + at, &got, 1);
+    double share;
+    if (want.is_left_alone) {
+        share = memcmp(out->after + at, out->before + at, size) != 0 ? INFINITY : 0;
+        want.value = NAN;
+    } else {
+        double difference = isnan(got) ? INFINITY : fabs(got - want.value);
+        want.tolerance += storing_error(out->m.type, fabs(want.value) + want.tolerance);
+        share = difference / want.tolerance;
+        c->error_squares += difference * difference;
+        c->value_squares += want.value * want.value;
+    }
+    c->compared++;
+    c->wrong += !(share <= 1);
+    if (!(share <= c->worst.share)) {
+        c->worst.share = share;
+        c->worst.got = got;
+        c->worst.want = want;
+        c->worst.row = row;
+        c->worst.col = col;
+    }
+}
+
+// The first, the last, then any.
+static int spot(check *t, int index, int limit) {
+    return index == 0 ? 0 : index == 1 ? limit - 1 : random_below(&t->random, limit);
+}
+
+static bool has_right_values(check *t, const check_case *c, const matrix *out, int position) {
+    comparison result = {0};
+    expectation *want = NEW(expectation, out->cols, &t->err);
+    int rows = t->is_timing ? MIN(SPOT_ROWS, out->rows) : out->rows;
+    int cols = t->is_timing ? MIN(SPOT_COLS, out->cols) : out->cols;
+    for (int i = 0; i < rows && !failed(&t->err); i++) {
+        int row = t->is_timing ? spot(t, i, out->rows) : i;
+        int first = t->is_timing ? spot(t, i, out->cols - cols + 1) : 0;
+        expect_row(t, &c->on_host, out, row, first, first + cols, want);
+        for (int col = first; col < first + cols; col++)
+            compare_element(sample_of(out), row, col, want[col], &result);
+    }
+    free(want);
+    if (result.value_squares > 0)
+        t->worst_error = fmax(t->worst_error, sqrt(result.error_squares / result.value_squares));
+    t->worst_share = fmax(t->worst_share, result.worst.share);
+    return !result.wrong ||
+           complain(t, c,
+                    "%lld of %lld elements of matrix %d (%s, %d x %d) are wrong; the worst is "
+                    "[%d, %d] = %.8g, not %.8g +- %.2g",
+                    (long long)result.wrong, (long long)result.compared, position,
+                    value_types[out->type].name, out->rows, out->cols, result.worst.row,
+                    result.worst.col, result.worst.got, result.worst.want.value,
+                    result.worst.want.tolerance);
+}
+
+// Checks every byte that the kernel does not own.
+static bool is_intact(const check *t, const check_case *c, const sample *s, bool is_written,
+                      int position) {
+    int owned_rows = is_written ? s->m.rows : 0;
+    int64_t from = 0;
+    for (int row = 0; row <= owned_rows; row++) {
+        int64_t to = row < owned_rows ? s->offset + row * s->m.stride : s->size;
+        if (memcmp(s->after + from, s->before + from, to - from) != 0) {
+            while (s->after[from] == s->before[from])
+                from++;
+            return complain(t, c, "byte %lld from the start of matrix %d (%s, stride %lld) changed",
+                            (long long)(from - s->offset), position,
+                            is_written ? "an output" : "an input", (long long)s->m.stride);
+        }
+        from = to + s->owned_row_bytes;
+    }
+    return true;
+}
+
+static bool is_scratch(const step *s, const matrix *m) {
+    return (s->op == OP_GROUP_NORM || s->op == OP_PEAK) && m == &s->statistics.scratch;
+}
+
+static bool is_right(check *t, check_case *c) {
+    step_matrices list = matrices_of(&c->on_host);
+    bool is_good = true;
+    for (int i = 0; i < list.count; i++) {
+        const matrix *m = list.items[i].m;
+        bool is_written = list.items[i].is_written;
+        sample *s = sample_of(m);
+        if (t->is_timing && !is_written)
+            continue;
+        device_read(t->dev, s->memory, 0, s->after, s->size, &t->err);
+        if (failed(&t->err))
+            return false;
+        is_good &= is_intact(t, c, s, is_written, i);
+        if (is_written && !is_scratch(&c->on_host, m))
+            is_good &= has_right_values(t, c, m, i);
+    }
+    return is_good;
+}
+
+static void upload(check *t, check_case *c) {
+    step_matrices list = matrices_of(&c->on_host);
+    for (int i = 0; i < list.count; i++) {
+        sample *s = sample_of(list.items[i].m);
+        device_write(t->dev, s->memory, 0, s->before, s->size, &t->err);
+    }
+}
+
+static bool twin_agrees(check *t, check_case *c) {
+    upload(t, c);
+    program *again = device_record(t->twin, &c->on_device, 1, &t->err);
+    device_run(t->twin, again, NULL, &t->err);
+    device_discard(t->twin, again);
+    step_matrices list = matrices_of(&c->on_host);
+    for (int i = 0; i < list.count && !failed(&t->err); i++) {
+        const sample *s = sample_of(list.items[i].m);
+        if (memcmp(s->after, (const void *)(uintptr_t)s->memory->at, s->size) != 0)
+            return complain(t, c, "matrix %d depends on the number of threads", i);
+    }
+    return true;
+}
+
+static int compare_numbers(const void *a, const void *b) {
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+static void time_program(check *t, program *one_step, const check_case *c) {
+    double start = clock_seconds();
+    do
+        device_run(t->dev, one_step, NULL, &t->err);
+    while (!t->is_warm && clock_seconds() - start < WARM_UP_SECONDS && !failed(&t->err));
+    t->is_warm = true;
+
+    double seconds[MAX_RUNS] = {0};
+    size_t runs = 0;
+    start = clock_seconds();
+    while (runs < MIN_RUNS || (runs < MAX_RUNS && clock_seconds() - start < TIMING_SECONDS))
+        device_run(t->dev, one_step, &seconds[runs++], &t->err);
+    if (failed(&t->err))
+        return;
+    qsort(seconds, runs, sizeof *seconds, compare_numbers);
+    double median = seconds[runs / 2], flops = step_flops(&c->on_device);
+    bool is_arithmetic = flops > 0 && c->on_device.op != OP_MATVEC;
+    double rate = is_arithmetic ? flops / 1e12 : step_bytes(&c->on_device) / 1e9;
+    printf("time %-24s %9.3f ms %9.4g %-7s  %s\n", t->kernel->name, median * 1e3, rate / median,
+           is_arithmetic ? "TFLOP/s" : "GB/s", c->name);
+}
+
+void run_cases(check *t) {
+    size_t count = t->cases.count;
+    step *steps = NEW(step, count, &t->err);
+    for (size_t i = 0; steps && i < count; i++) {
+        steps[i] = t->cases.items[i].on_device;
+        upload(t, &t->cases.items[i]);
+    }
+    if (count) {
+        program *recorded = device_record(t->dev, steps, count, &t->err);
+        if (t->is_timing)
+            time_program(t, recorded, t->cases.items);
+        else
+            device_run(t->dev, recorded, NULL, &t->err);
+        device_discard(t->dev, recorded);
+    }
+    for (size_t i = 0; i < count && !failed(&t->err); i++) {
+        check_case *c = &t->cases.items[i];
+        t->cases_run++;
+        t->cases_failed += !is_right(t, c) || (t->twin && !t->is_timing && !twin_agrees(t, c));
+    }
+    free(steps);
+    free_samples(t);
+    t->cases.count = 0;
+}
+
+void add_case(check *t, step s, const char *format, ...) {
+    s.op = t->kernel->op;
+    s.kernel = t->kernel;
+    check_case made = {.on_device = s, .on_host = s};
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(made.name, sizeof made.name, format, arguments);
+    va_end(arguments);
+
+    if (!failed(&t->err) && strstr(made.name, t->only_case) &&
+        t->dev->backend->accepts(t->dev, t->kernel, &s)) {
+        step_matrices list = matrices_of(&made.on_host);
+        for (int i = 0; i < list.count; i++)
+            list.items[i].m->at = (uintptr_t)sample_at(t, list.items[i].m->at);
+        check_case *slot = LIST_ADD(&t->cases, &t->err);
+        if (slot)
+            *slot = made;
+    }
+    if (t->is_timing)
+        run_cases(t);
+}
