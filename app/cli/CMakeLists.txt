@@ -1,0 +1,17 @@
+pkg_check_modules(program_packages REQUIRED QUIET IMPORTED_TARGET jansson libcrypto libcurl)
+
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+add_executable(pumice ${sources})
+target_include_directories(pumice PRIVATE "${PROJECT_SOURCE_DIR}/include")
+target_link_libraries(pumice PRIVATE pumice_engine PkgConfig::program_packages m)
+
+# The program looks for the sample model relative to itself. Copies, so that build/ can be moved.
+file(GLOB sample_files CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/sample/*.gguf"
+    "${PROJECT_SOURCE_DIR}/sample/*.safetensors" "${PROJECT_SOURCE_DIR}/sample/tokenizer.json")
+foreach(path ${sample_files})
+    get_filename_component(name "${path}" NAME)
+    configure_file("${path}" "${PROJECT_BINARY_DIR}/share/pumice/sample/${name}" COPYONLY)
+endforeach()
+
+install(TARGETS pumice DESTINATION bin)
+install(FILES ${sample_files} DESTINATION share/pumice/sample)

@@ -1,0 +1,71 @@
+#include "common.h"
+
+#include <errno.h>
+#include <libgen.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+void refuse(pumice_error *err, const char *format, ...) {
+    if (failed(err))
+        return;
+    err->status = PUMICE_FAILED;
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(err->message, sizeof err->message, format, arguments);
+    va_end(arguments);
+}
+
+void *must_have(void *memory, pumice_error *err) {
+    if (!memory)
+        refuse(err, "out of memory");
+    return memory;
+}
+
+const char *environment_value(const char *name) {
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}
+
+file_path make_path(pumice_error *err, const char *format, ...) {
+    file_path path;
+    va_list arguments;
+    va_start(arguments, format);
+    int length = vsnprintf(path.text, sizeof path.text, format, arguments);
+    va_end(arguments);
+    if (length < 0 || (size_t)length >= sizeof path.text)
+        refuse(err, "the path %.80s... is too long", path.text);
+    return path;
+}
+
+static file_path part_of(const char *path, char *(*cut)(char *)) {
+    file_path copy, part;
+    snprintf(copy.text, sizeof copy.text, "%s", path);
+    snprintf(part.text, sizeof part.text, "%s", cut(copy.text));
+    return part;
+}
+
+file_path folder_of(const char *path) {
+    return part_of(path, dirname);
+}
+
+file_path name_of(const char *path) {
+    return part_of(path, basename);
+}
+
+bool path_exists(const char *path) {
+    return access(path, F_OK) == 0;
+}
+
+void make_folders(const char *folder, pumice_error *err) {
+    file_path path = make_path(err, "%s/", folder);
+    for (char *end = strchr(path.text + 1, '/'); end && !failed(err); end = strchr(end + 1, '/')) {
+        *end = '\0';
+        if (mkdir(path.text, 0777) != 0 && errno != EEXIST)
+            refuse(err, "cannot create the folder %s: %s", path.text, strerror(errno));
+        *end = '/';
+    }
+}

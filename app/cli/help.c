@@ -1,0 +1,105 @@
+// The table of options, as --help and as the reference page show it.
+#include <stdio.h>
+#include <string.h>
+
+#include "options.h"
+#include "text.h"
+
+enum { HELP_COLUMN = 34, LINE_WIDTH = 100, MAX_TEXT = 1024 };
+
+typedef struct {
+    char text[MAX_TEXT];
+} phrase;
+
+static void append(phrase *to, const char *text, size_t length) {
+    size_t used = strlen(to->text);
+    snprintf(to->text + used, sizeof to->text - used, "%.*s", (int)length, text);
+}
+
+static void append_all(phrase *to, const char *text) {
+    append(to, text, strlen(text));
+}
+
+// Adds the words with commas between them, and `quote` on both sides of each.
+static void append_words(phrase *to, const char *words, const char *quote) {
+    for (size_t length; (length = next_word(&words)) > 0; words += length) {
+        append_all(to, quote);
+        append(to, words, length);
+        append_all(to, quote);
+        append_all(to, words[length] ? ", " : "");
+    }
+}
+
+static phrase meaning_of(const option_row *row, const char *quote) {
+    phrase meaning = {""}, values = {""};
+    append_all(&meaning, row->help);
+    append_all(&values, row->choices ? row->choices : "");
+    for (size_t i = 0; row->names && row->names(i); i++) {
+        append_all(&values, " ");
+        append_all(&values, row->names(i));
+    }
+    if (values.text[0]) {
+        append_all(&meaning, ". One of ");
+        append_words(&meaning, values.text, quote);
+    }
+    return meaning;
+}
+
+// Continues a line that has reached `column`; new lines start at `indent`. Returns the column.
+static int print_wrapped(const char *words, int column, int indent) {
+    for (size_t length; (length = next_word(&words)) > 0; words += length) {
+        if (column + 1 + (int)length > LINE_WIDTH)
+            column = printf("\n") - 1;
+        column += printf("%*s%.*s", column < indent ? indent - column : 1, "", (int)length, words);
+    }
+    return column;
+}
+
+static void print_row(const option_row *row) {
+    phrase flags = {""};
+    append_words(&flags, row->flags, "");
+    append_all(&flags, " ");
+    append_all(&flags, row->value ? row->value : "");
+    int column = print_wrapped(flags.text, 0, 2);
+    if (column >= HELP_COLUMN)
+        column = printf("\n") - 1;
+    print_wrapped(meaning_of(row, "").text, column, HELP_COLUMN);
+    putchar('\n');
+}
+
+// Unbuilt flags stay out, since wrappers search the help to learn what the program can do.
+void print_options(unsigned command) {
+    for (option_walk walk = {.commands = command}; next_option(&walk);) {
+        if (walk.row->effect == EFFECT_UNBUILT)
+            continue;
+        if (walk.row == walk.group->rows)
+            printf("\n%s:\n", walk.group->title);
+        print_row(walk.row);
+    }
+}
+
+static void print_reference_row(const option_row *row) {
+    phrase flags = {""};
+    append_words(&flags, row->flags, "`");
+    printf("| %s | ", flags.text);
+    if (row->effect == EFFECT_UNBUILT) {
+        const char *quote = row->neutral ? "`" : "";
+        printf("%s%s%s", quote, row->neutral ? row->neutral : "", quote);
+    } else {
+        for (const char *c = row->value; c && *c; c++)
+            printf("%s%c", *c == '|' ? "\\" : "", *c);
+    }
+    printf(" | %s |\n", meaning_of(row, "`").text);
+}
+
+void print_option_reference(void) {
+    static const char *const headings[] = {[EFFECT_STORED] = "Flag | Value | Meaning",
+                                           [EFFECT_IDLE] = "Flags | Value | Why",
+                                           [EFFECT_UNBUILT] = "Flags | Accepted value | Feature"};
+    for (option_walk walk = {.commands = FOR_ALL}; next_option(&walk);) {
+        if (walk.row == walk.group->rows)
+            printf("\n### %s\n\n| %s |\n|---|---|---|\n", walk.group->title,
+                   headings[walk.row->effect]);
+        print_reference_row(walk.row);
+    }
+}

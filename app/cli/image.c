@@ -1,0 +1,143 @@
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "commands.h"
+#include "console.h"
+#include "output.h"
+#include "parameters.h"
+#include "pull.h"
+
+static void check_for_lora(const pumice_image_request *request, pumice_error *err) {
+    const char *tag = request->prompt ? strstr(request->prompt, "<lora:") : NULL;
+    const char *end = tag ? strchr(tag, '>') : NULL;
+    if (end && !request->literal_prompt)
+        refuse(err, "not built yet: LoRA, which %.*s in the prompt asks for", (int)(end + 1 - tag),
+               tag);
+}
+
+static void offer_download(const model_set *wanted, const settings *chosen, pumice_error *err) {
+    double missing = gigabytes_missing(wanted, err);
+    if (missing == 0 || failed(err))
+        return;
+    char offer[256];
+    snprintf(offer, sizeof offer, "%s%s (licence: %s) needs a download of %.1f GB", wanted->name,
+             chosen->model ? "" : ", the default model", wanted->licence, missing);
+    char question[sizeof offer + 32];
+    snprintf(question, sizeof question, "%s. Download it?", offer);
+    bool can_ask = isatty(STDIN_FILENO) && isatty(STDERR_FILENO);
+    if (chosen->may_download || (can_ask && user_agrees(question)))
+        pull_set(wanted, err);
+    else
+        refuse(err, "%s: run 'pumice pull %s' or add --yes; --model sample needs none", offer,
+               wanted->name);
+}
+
+// A set fills the roles that no flag has filled. `paths` holds the text.
+static void use_set(const model_set *set, settings *job, file_path *paths, pumice_error *err) {
+    const char **roles[SET_FILES] = {[SET_DIFFUSION_MODEL] = &job->files.diffusion_model,
+                                     [SET_TEXT_ENCODER] = &job->files.text_encoder,
+                                     [SET_VAE] = &job->files.vae};
+    model_set wanted = *set;
+    for (int i = 0; i < SET_FILES; i++) {
+        if (*roles[i]) {
+            wanted.files[i] = NULL;
+        } else {
+            paths[i] = set_file_path(set->files[i], err);
+            *roles[i] = paths[i].text;
+        }
+    }
+    if (job->model && path_exists(job->model) && gigabytes_missing(&wanted, err) > 0)
+        say(SAY_INFO, "--model %s names a set; ./%s names the path", job->model, job->model);
+    offer_download(&wanted, job, err);
+    job->model = set->name;
+    job->request.width = job->request.width ? job->request.width : set->side;
+    job->request.height = job->request.height ? job->request.height : set->side;
+}
+
+// The library finds a file's roles from its contents, so any free field will do.
+static void use_path(const char *path, pumice_model_options *files, pumice_error *err) {
+    if (!path_exists(path))
+        refuse(err, "--model %s is not a file, a folder or one of the sets: %s", path, set_names());
+    else if (!files->diffusion_model)
+        files->diffusion_model = path;
+    else if (!files->text_encoder)
+        files->text_encoder = path;
+    else if (!files->vae)
+        files->vae = path;
+    else
+        refuse(err, "--model has no role left beside --diffusion-model, --llm and --vae");
+}
+
+static pumice_image_model *open_model(settings *job, file_path *paths, pumice_error *err) {
+    bool is_named = job->model || job->files.diffusion_model;
+    const model_set *set = find_set(job->model ? job->model : is_named ? "" : DEFAULT_SET);
+    if (set)
+        use_set(set, job, paths, err);
+    pumice_model_options files = job->files;
+    if (!set && job->model)
+        use_path(job->model, &files, err);
+    return pumice_image_model_open(&files, err);
+}
+
+static bool show_step(const pumice_progress *progress, void *context) {
+    const pumice_image_request *request = context;
+    if (progress->stage != PUMICE_SAMPLING || progress->done == 0)
+        return true;
+    double seconds = progress->seconds;
+    bool is_fast = seconds > 0 && seconds < 1;
+    char status[80];
+    snprintf(status, sizeof status, "%d/%d - %.2f%s", progress->done, progress->total,
+             is_fast ? 1 / seconds : seconds, is_fast ? "it/s" : "s/it");
+    int steps_left = (request->batch_count - progress->picture) * progress->total - progress->done;
+    show_progress((double)progress->done / progress->total, status, steps_left * seconds);
+    return true;
+}
+
+static void complete_request(const pumice_image_model *model, settings *job, pumice_error *err) {
+    pumice_image_request *request = &job->request, usual = pumice_image_defaults();
+    request->width = request->width ? request->width : usual.width;
+    request->height = request->height ? request->height : usual.height;
+    request->sigmas = job->sigmas.count ? job->sigmas.values : NULL;
+    request->sigma_count = job->sigmas.count;
+    request->progress = show_step;
+    request->progress_context = request;
+    pumice_image_resolve(model, request, err);
+    if (!failed(err) && (!request->prompt || !*request->prompt))
+        say(SAY_WARNING, "the prompt is empty; give one with -p");
+}
+
+static void save_picture(const settings *job, const pumice_picture *picture, int index,
+                         pumice_error *err) {
+    settings drawn = *job;
+    drawn.request.seed = picture->seed;
+    char *parameters = job->omits_metadata ? NULL : parameters_text(&drawn, err);
+    file_path path = output_path(job, index, err);
+    hold_signals();
+    pumice_picture_save(picture, path.text, parameters, err);
+    release_signals();
+    if (!failed(err))
+        say(SAY_INFO, "saved %s", path.text);
+    free(parameters);
+}
+
+void image_command(const settings *chosen, pumice_error *err) {
+    signal(SIGPIPE, SIG_IGN); // a reader that leaves early must not cost the picture
+    settings job = *chosen;
+    check_for_lora(&job.request, err);
+    output_prepare(&job, err);
+    if (failed(err))
+        return;
+    if (job.idle_flags[0])
+        say(SAY_INFO, "accepted without effect:%s", job.idle_flags);
+
+    file_path set_paths[SET_FILES];
+    pumice_image_model *model = open_model(&job, set_paths, err);
+    complete_request(model, &job, err);
+    pumice_picture *pictures = pumice_draw(model, &job.request, err);
+    for (int i = 0; i < job.request.batch_count && !failed(err); i++)
+        save_picture(&job, &pictures[i], i, err);
+    pumice_pictures_free(pictures, job.request.batch_count);
+    pumice_image_model_close(model);
+}

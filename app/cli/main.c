@@ -1,0 +1,103 @@
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "commands.h"
+#include "console.h"
+
+typedef struct {
+    const char *name, *operands, *summary;
+    unsigned bit;
+    command_function *run;
+} command;
+
+static const command commands[] = {
+    {"image", "[FLAGS]", "Draw pictures; a line that starts with a flag means this", FOR_IMAGE,
+     image_command},
+    {"pull", "[NAME]", "Download a set of model files; without a name, list the sets", FOR_PULL,
+     pull_command},
+    {"inspect", "FILE", "Say what a model file or folder holds", FOR_INSPECT, inspect_command},
+    {"devices", "", "List the devices", FOR_DEVICES, devices_command},
+    {"bench", "[FLAGS]", "Time a model's stages and kernels on random weights", FOR_BENCH,
+     bench_command},
+};
+
+static const command *find_command(const char *name, pumice_error *err) {
+    for (size_t i = 0; i < COUNT(commands); i++)
+        if (strcmp(name, commands[i].name) == 0)
+            return &commands[i];
+    refuse(err, "unknown command '%.80s'; pumice --help lists the commands", name);
+    return NULL;
+}
+
+static void print_overview(void) {
+    printf("pumice " PUMICE_VERSION " draws pictures with diffusion models.\n\n"
+           "  pumice image --model sample -p \"a fox at night\"\n"
+           "  pumice image --model klein-4b -W 1024 -H 1024 -p \"a lovely cat\" -o cat.png\n\n"
+           "Commands, each with its own --help:\n");
+    for (size_t i = 0; i < COUNT(commands); i++)
+        printf("  %-8s%-10s%s\n", commands[i].name, commands[i].operands, commands[i].summary);
+    putchar('\n');
+}
+
+static void print_help(const command *topic) {
+    printf("Usage: pumice %s %s\n%s.\n", topic->name, topic->operands, topic->summary);
+    print_options(topic->bit);
+}
+
+static say_level level_of(const settings *chosen) {
+    static const struct {
+        const char *name;
+        say_level level;
+    } levels[] = {{"info", SAY_INFO}, {"warn", SAY_WARNING}, {"error", SAY_ERROR}};
+    for (size_t i = 0; !chosen->is_verbose && i < COUNT(levels); i++)
+        if (strcmp(chosen->log_level, levels[i].name) == 0)
+            return levels[i].level;
+    return SAY_DEBUG;
+}
+
+static void run(int count, char **arguments, settings *chosen, pumice_error *err) {
+    if (count < 2) {
+        print_overview();
+        refuse(err, "no command was given");
+        return;
+    }
+    int words = arguments[1][0] != '-'; // that name the command
+    const command *named = find_command(words ? arguments[1] : "image", err);
+    if (!named)
+        return;
+    parse_arguments(named->bit, count - words, arguments + words, chosen, err);
+    console_start(level_of(chosen), chosen->has_color);
+    if (failed(err))
+        return;
+
+    if (chosen->wants_help && !words)
+        print_overview();
+    if (chosen->wants_help)
+        print_help(named);
+    else if (chosen->wants_reference)
+        print_option_reference();
+    else if (chosen->wants_version)
+        puts("pumice " PUMICE_VERSION);
+    else if (chosen->wants_device_names)
+        print_device_names();
+    else
+        named->run(chosen, err);
+}
+
+int main(int count, char **arguments) {
+    setvbuf(stderr, NULL, _IOLBF, BUFSIZ);
+    signal(SIGXFSZ, SIG_IGN); // a write past the user's limit fails like any other
+
+    pumice_error err = {0};
+    settings chosen;
+    settings_init(&chosen);
+    run(count, arguments, &chosen, &err);
+    settings_free(&chosen);
+    if (fflush(stdout) != 0)
+        refuse(&err, "cannot write to standard output: %s", strerror(errno));
+    if (failed(&err))
+        say(SAY_ERROR, "%s", err.message);
+    return failed(&err) ? EXIT_FAILURE : EXIT_SUCCESS;
+}

@@ -1,0 +1,208 @@
+// From an option's text to its value in the settings.
+#include "options.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "text.h"
+
+struct owned_text {
+    struct owned_text *next;
+    char text[];
+};
+
+void settings_init(settings *chosen) {
+    *chosen = (settings){
+        .request = pumice_image_defaults(),
+        .bench = {.model = pumice_bench_model_name(0),
+                  .type = "bf16",
+                  .width = 1024,
+                  .height = 1024,
+                  .repeats = 3},
+        .guidance = 3.5F,
+        .output = "output.png",
+        .log_level = "info",
+    };
+    chosen->request.width = chosen->request.height = 0;
+}
+
+void settings_free(settings *chosen) {
+    while (chosen->owned) {
+        struct owned_text *next = chosen->owned->next;
+        free(chosen->owned);
+        chosen->owned = next;
+    }
+}
+
+// A copy of "first,second" that lives as long as the settings. Either may be NULL or empty.
+static const char *keep_joined(settings *chosen, const char *first, const char *second,
+                               pumice_error *err) {
+    first = first ? first : "";
+    second = second ? second : "";
+    size_t size = strlen(first) + strlen(second) + 2;
+    struct owned_text *copy = must_have(malloc(sizeof *copy + size), err);
+    if (!copy)
+        return NULL;
+    snprintf(copy->text, size, "%s%s%s", first, *first && *second ? "," : "", second);
+    copy->next = chosen->owned;
+    chosen->owned = copy;
+    return copy->text;
+}
+
+void settings_place_modules(settings *chosen, pumice_error *err) {
+    const char **backend = &chosen->files.devices.backend;
+    if (chosen->is_vae_on_cpu)
+        *backend = keep_joined(chosen, "vae=cpu", *backend, err);
+    if (chosen->is_encoder_on_cpu)
+        *backend = keep_joined(chosen, "te=cpu", *backend, err);
+}
+
+static int64_t read_integer(const char *flag, const char *text, pumice_error *err) {
+    char *end;
+    errno = 0;
+    int64_t value = strtoll(text, &end, 10);
+    if (end == text || *end || isspace((unsigned char)*text))
+        refuse(err, "%s takes a whole number, not '%.80s'", flag, text);
+    else if (errno == ERANGE)
+        refuse(err, "%s %.80s does not fit a signed 64-bit number", flag, text);
+    return value;
+}
+
+static int read_bounded(const option_row *row, const char *flag, const char *text,
+                        pumice_error *err) {
+    int64_t value = read_integer(flag, text, err);
+    if (value < row->lowest)
+        refuse(err, "%s must be at least %d, not %s", flag, row->lowest, text);
+    if (value > row->highest)
+        refuse(err, "%s must be at most %d, not %s", flag, row->highest, text);
+    return (int)value;
+}
+
+// Whether the first `length` bytes are one finite decimal number.
+static bool is_real(const char *text, size_t length, float *value) {
+    char *end;
+    *value = strtof(text, &end);
+    return length > 0 && end == text + length && strspn(text, "0123456789+-.eE") >= length &&
+           isfinite(*value);
+}
+
+static float read_real(const char *flag, const char *text, pumice_error *err) {
+    float value;
+    if (!is_real(text, strlen(text), &value))
+        refuse(err, "%s takes a number such as 1.5, not '%.80s'", flag, text);
+    return value;
+}
+
+// "1,0.7,0", or "[1, 0.7, 0]" as a picture's metadata has it.
+static void read_sigmas(const char *flag, const char *text, sigma_list *sigmas, pumice_error *err) {
+    static const char separators[] = ", \t\r\n";
+    const char *end = text + strlen(text);
+    if (*text == '[' && end[-1] == ']')
+        text++, end--;
+    sigmas->count = 0;
+    for (text += strspn(text, separators); text < end; text += strspn(text, separators)) {
+        size_t length = strcspn(text, separators);
+        if (text + length > end)
+            length = (size_t)(end - text);
+        if ((size_t)sigmas->count == COUNT(sigmas->values))
+            refuse(err, "%s takes at most %zu levels", flag, COUNT(sigmas->values));
+        else if (!is_real(text, length, &sigmas->values[sigmas->count++]))
+            refuse(err, "%s takes numbers such as 1,0.7,0, not '%.*s'", flag, (int)length, text);
+        if (failed(err))
+            return;
+        text += length;
+    }
+}
+
+static const char *read_prompt(const char *path, settings *chosen, pumice_error *err) {
+    char *text = read_text_file(path, PUMICE_MAX_PROMPT_BYTES, err);
+    const char *kept = text ? keep_joined(chosen, text, NULL, err) : NULL;
+    free(text);
+    return kept;
+}
+
+static bool is_among(const char *word, const char *words) {
+    for (size_t length; (length = next_word(&words)) > 0; words += length)
+        if (strlen(word) == length && memcmp(word, words, length) == 0)
+            return true;
+    return false;
+}
+
+static bool is_neutral(const option_row *row, const char *value) {
+    if (!value || !*value || !row->neutral)
+        return value && !*value;
+    float given, neutral;
+    if (is_real(value, strlen(value), &given) &&
+        is_real(row->neutral, strlen(row->neutral), &neutral))
+        return given == neutral;
+    return strcmp(value, row->neutral) == 0;
+}
+
+static void store(const option_row *row, const char *flag, const char *value, void *field,
+                  settings *chosen, pumice_error *err) {
+    const char **text = field;
+    switch (row->kind) {
+    case KIND_SWITCH:
+        *(bool *)field = true;
+        break;
+    case KIND_ON_OFF:
+        if (value && !is_among(value, "on off"))
+            refuse(err, "%s takes on or off, not '%.80s'", flag, value);
+        *(bool *)field = !value || strcmp(value, "on") == 0;
+        break;
+    case KIND_TEXT:
+        if (row->choices && !is_among(value, row->choices))
+            refuse(err, "%s takes one of: %s; not '%.80s'", flag, row->choices, value);
+        *text = value;
+        break;
+    case KIND_PATH:
+        *text = *value ? value : NULL;
+        break;
+    case KIND_TEXT_FILE:
+        *text = read_prompt(value, chosen, err);
+        break;
+    case KIND_LIST:
+        if (*value)
+            *text = keep_joined(chosen, *text, value, err);
+        break;
+    case KIND_INTEGER:
+        *(int *)field = read_bounded(row, flag, value, err);
+        break;
+    case KIND_SEED:
+        *(int64_t *)field = read_integer(flag, value, err);
+        break;
+    case KIND_REAL:
+        *(float *)field = read_real(flag, value, err);
+        break;
+    case KIND_SIGMAS:
+        read_sigmas(flag, value, field, err);
+        break;
+    }
+}
+
+static void note_idle(const char *flag, settings *chosen) {
+    size_t used = strlen(chosen->idle_flags);
+    if (!is_among(flag, chosen->idle_flags))
+        snprintf(chosen->idle_flags + used, sizeof chosen->idle_flags - used, " %s", flag);
+}
+
+void option_apply(const option_row *row, const char *flag, const char *value, settings *chosen,
+                  pumice_error *err) {
+    if (failed(err))
+        return;
+    if (row->effect == EFFECT_UNBUILT) {
+        if (!is_neutral(row, value))
+            refuse(err, "not built yet: %s, which %s%s%.200s asks for", row->help, flag,
+                   value ? " " : "", value ? value : "");
+        return;
+    }
+    max_align_t discarded = {0};
+    void *field = row->field ? (void *)((char *)chosen + row->field) : &discarded;
+    store(row, flag, value, field, chosen, err);
+    if (row->effect == EFFECT_IDLE)
+        note_idle(flag, chosen);
+}

@@ -1,0 +1,108 @@
+// The one table of options. It feeds the command line, --help, the reference page and a picture's
+// metadata.
+#pragma once
+
+#include "common.h"
+
+// The commands, as bits.
+enum {
+    FOR_IMAGE = 1,
+    FOR_BENCH = 2,
+    FOR_DEVICES = 4,
+    FOR_INSPECT = 8,
+    FOR_PULL = 16,
+    FOR_ALL = 31,
+};
+
+typedef struct {
+    float values[PUMICE_MAX_STEPS + 1];
+    int count;
+} sigma_list;
+
+// Everything that options set. Text points into the arguments or into `owned`.
+typedef struct {
+    const char *operand; // of `inspect` or `pull`; first, since no option sets it
+    const char *model;
+    pumice_model_options files;
+    pumice_image_request request; // its size is 0 until given
+    sigma_list sigmas;
+    float guidance; // only recorded
+    pumice_bench_options bench;
+    const char *output;
+    int output_begin_index;
+    bool omits_metadata;
+    bool is_encoder_on_cpu, is_vae_on_cpu;
+    bool may_download;
+    bool is_verbose, has_color;
+    const char *log_level;
+    bool wants_help, wants_reference, wants_version, wants_device_names;
+    char idle_flags[1024]; // those given that change nothing, for the log
+    struct owned_text *owned;
+} settings;
+
+typedef enum {
+    KIND_SWITCH,    // bool; takes no value
+    KIND_ON_OFF,    // a switch that "on" or "off" may follow
+    KIND_TEXT,      // const char *
+    KIND_PATH,      // const char *; an empty one is the same as none
+    KIND_TEXT_FILE, // const char *, from the file that the value names
+    KIND_LIST,      // const char *; repeats are joined with commas
+    KIND_INTEGER,   // int
+    KIND_SEED,      // int64_t
+    KIND_REAL,      // float
+    KIND_SIGMAS,    // sigma_list
+} option_kind;
+
+typedef enum {
+    EFFECT_STORED,  // in `field`
+    EFFECT_IDLE,    // checked, stored if it has a field, and logged as changing nothing
+    EFFECT_UNBUILT, // refused unless its value is empty or `neutral`
+} option_effect;
+
+typedef struct {
+    const char *flags; // separated by spaces; those of a stored option are synonyms
+    const char *value; // its name in the help; NULL for a switch
+    const char *help;  // for an unbuilt option, the feature that it asks for
+    option_kind kind;
+    option_effect effect;
+    size_t field;                       // offset in settings; 0 for none
+    int lowest, highest;                // of an integer
+    const char *(*names)(size_t index); // the values that the library knows, for the help
+    const char *choices;                // the only values allowed, separated by spaces
+    const char *neutral;
+    const char *key; // under which a picture's metadata records the value, if it does
+} option_row;
+
+typedef struct {
+    const char *title;
+    unsigned commands;
+    const option_row *rows; // ends with a row without flags
+} option_group;
+
+extern const option_group option_groups[]; // ends with a group without a title
+
+// for (option_walk w = {.commands = FOR_IMAGE}; next_option(&w);) visits each w.row.
+typedef struct {
+    unsigned commands;
+    const option_group *group;
+    const option_row *row;
+} option_walk;
+
+bool next_option(option_walk *walk);
+
+void settings_init(settings *chosen);
+void settings_free(settings *chosen);
+
+// Checks `value` (NULL for a switch) and applies it. Messages call the option `flag`.
+void option_apply(const option_row *row, const char *flag, const char *value, settings *chosen,
+                  pumice_error *err);
+
+// Joins the shorthands and --backend into the list that the library reads.
+void settings_place_modules(settings *chosen, pumice_error *err);
+
+// `arguments[0]` is the program's or the command's name.
+void parse_arguments(unsigned command, int count, char **arguments, settings *chosen,
+                     pumice_error *err);
+
+void print_options(unsigned command);
+void print_option_reference(void); // in Markdown

@@ -1,0 +1,77 @@
+#include "text.h"
+
+#include <errno.h>
+#include <iconv.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+size_t next_word(const char **text) {
+    *text += strspn(*text, " ");
+    return strcspn(*text, " ");
+}
+
+// A stream rather than a mapping, so that pipes work.
+static size_t read_start_of(const char *path, char *bytes, size_t capacity, pumice_error *err) {
+    FILE *stream = fopen(path, "rb");
+    size_t size = stream ? fread(bytes, 1, capacity, stream) : 0;
+    if (!stream || ferror(stream))
+        refuse(err, "cannot read %s: %s", path, strerror(errno));
+    if (stream)
+        fclose(stream);
+    return size;
+}
+
+// `text` has room for twice `size` and is zeroed.
+static bool convert_to_utf8(char *bytes, size_t size, char *text) {
+    static const struct {
+        const char *mark, *name;
+    } encodings[] = {
+        {"\xEF\xBB\xBF", "UTF-8"},
+        {"\xFF\xFE", "UTF-16LE"},
+        {"\xFE\xFF", "UTF-16BE"},
+        {"", "UTF-8"},
+    };
+    size_t i = 0, room = 2 * size;
+    while (strncmp(bytes, encodings[i].mark, strlen(encodings[i].mark)) != 0)
+        i++;
+    bytes += strlen(encodings[i].mark);
+    size -= strlen(encodings[i].mark);
+
+    iconv_t converter = iconv_open("UTF-8", encodings[i].name);
+    if (converter == (iconv_t)-1)
+        return false;
+    char *end = text;
+    bool is_valid = iconv(converter, &bytes, &size, &end, &room) != (size_t)-1;
+    iconv_close(converter);
+    return is_valid && text + strlen(text) == end;
+}
+
+static void tidy_line_ends(char *text) {
+    char *end = text;
+    for (const char *from = text; *from; from++)
+        if (from[0] != '\r' || from[1] != '\n')
+            *end++ = *from;
+    while (end > text && end[-1] == '\n')
+        end--;
+    *end = '\0';
+}
+
+char *read_text_file(const char *path, size_t limit, pumice_error *err) {
+    size_t capacity = 4 * limit + 16; // a line end in UTF-16 takes four bytes
+    char *bytes = must_have(calloc(capacity + 1, 1), err);
+    char *text = must_have(calloc(capacity + 1, 2), err);
+    if (bytes && text) {
+        size_t size = read_start_of(path, bytes, capacity, err);
+        if (size < capacity && !convert_to_utf8(bytes, size, text))
+            refuse(err, "%s is not text in UTF-8; save it with that encoding", path);
+        tidy_line_ends(text);
+        if (size == capacity || strlen(text) > limit)
+            refuse(err, "%s is longer than the limit of %zu bytes", path, limit);
+    }
+    free(bytes);
+    if (!failed(err))
+        return text;
+    free(text);
+    return NULL;
+}

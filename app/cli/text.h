@@ -1,0 +1,11 @@
+#pragma once
+
+#include "common.h"
+
+// Reads a file as any editor or shell saves it: UTF-8 or UTF-16 by its byte order mark, with
+// either line end. Returns UTF-8 of at most `limit` bytes with no line end after the last line.
+// Release with free().
+char *read_text_file(const char *path, size_t limit, pumice_error *err);
+
+// Skips spaces and returns the length of the word that follows; 0 at the end.
+size_t next_word(const char **text);
