@@ -26,7 +26,7 @@ int network_count(const network *net, const char *prefix) {
     return count;
 }
 
-void list_contents(checkpoint *file, error *err) {
+static void list_contents(checkpoint *file, error *err) {
     size_t count = 0;
     for (size_t i = 0; i < file->sets.count; i++)
         count += file->sets.items[i].tensors.count;

@@ -100,6 +100,3 @@ enum { GGUF_STRING = 8, GGUF_ARRAY = 9 };
 // networks.c: fills in networks, problems, guess and metadata.
 void find_networks(checkpoint *file, error *err);
 void sort_weights(weight *weights, size_t count);
-
-// checkpoint.c: fills in the tensors and parameters of `contents`.
-void list_contents(checkpoint *file, error *err);
