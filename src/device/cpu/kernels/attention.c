@@ -5,7 +5,7 @@
 #include "device/cpu/kernels/tile.h"
 
 enum {
-    BLOCK_QUERIES = 192,
+    BLOCK_QUERIES = 288,
     BLOCK_KEYS = 128,
     KEY_STRIDE = MAX_HEAD_SIZE + 16, // keeps a column's numbers in different cache sets
 };
@@ -30,10 +30,29 @@ static void fetch_keys(const attention_step *a, attention_space *w, int col, int
         copy_padded(w->keys[key], NULL, 0, size);
 }
 
-__attribute__((noinline)) static void score_keys(attention_space *w, panel p, int size, int keys) {
-    for (int key = 0; key < keys; key += TILE_ROWS)
+// Keys lie too far apart for the processor to foresee, so each tile asks for one of the next block.
+typedef struct {
+    const attention_step *step;
+    int col, next, end;
+} lookahead;
+
+static void expect_key(lookahead *ahead) {
+    if (ahead->next >= ahead->end)
+        return;
+    const attention_step *a = ahead->step;
+    int64_t bytes = a->head_size * (int64_t)sizeof(float);
+    prefetch_bytes((uintptr_t)(row_at(&a->k, ahead->next) + ahead->col), bytes);
+    prefetch_bytes((uintptr_t)(row_at(&a->v.values, ahead->next) + ahead->col), bytes);
+    ahead->next++;
+}
+
+__attribute__((noinline)) static void score_keys(attention_space *w, panel p, int size, int keys,
+                                                 lookahead *ahead) {
+    for (int key = 0; key < keys; key += TILE_ROWS) {
+        expect_key(ahead);
         multiply_tile(w->scores + key * p.width, w->queries + p.first * size, p.width,
                       (tile_rows){w->keys[key], KEY_STRIDE, 1}, size, true);
+    }
 }
 
 // Lane 0 sees the keys up to `last_seen`, and each later lane one more.
@@ -44,35 +63,50 @@ static void hide_future(attention_space *w, panel p, int keys, int last_seen) {
 }
 
 // Turns scores into weights relative to the largest so far, and shrinks earlier sums to match.
-static void weigh_scores(attention_space *w, panel p, int size, int keys, bool is_first) {
-    for (int lane = 0; lane < p.width; lane += LANES) {
-        float *scores = w->scores + lane, *sums = w->sums + p.first * size + lane;
-        vec old_top = is_first ? splat(-INFINITY) : load(w->top + p.first + lane);
-        vec top = old_top, total = splat(0);
-        for (int key = 0; key < keys; key++)
-            top = larger(load(scores + key * p.width), top);
-        for (int key = 0; key < keys; key++) {
-            vec weight = exp_of_negative(load(scores + key * p.width) - top);
-            store(scores + key * p.width, weight);
-            total += weight;
-        }
-        if (!is_first) {
-            vec shrink = exp_of_negative(old_top - top);
-            total = multiply_add(load(w->total + p.first + lane), shrink, total);
-            for (int i = 0; i < size; i++)
-                store(sums + i * p.width, load(sums + i * p.width) * shrink);
-        }
-        store(w->top + p.first + lane, top);
-        store(w->total + p.first + lane, total);
+ALWAYS_INLINE void weigh_vectors(attention_space *w, int first, int vectors, int size, int keys) {
+    vec top[PANEL_VECTORS], shrink[PANEL_VECTORS], total[PANEL_VECTORS];
+    for (int v = 0; v < vectors; v++)
+        top[v] = load(w->top + first + v * LANES);
+    for (int key = 0; key < keys; key++)
+        for (int v = 0; v < vectors; v++)
+            top[v] = larger(load(w->scores + (key * vectors + v) * LANES), top[v]);
+    for (int v = 0; v < vectors; v++) {
+        shrink[v] = exp_of_negative(load(w->top + first + v * LANES) - top[v]);
+        total[v] = load(w->total + first + v * LANES) * shrink[v];
+        store(w->top + first + v * LANES, top[v]);
     }
+
+    for (int key = 0; key < keys; key++)
+        for (int v = 0; v < vectors; v++) {
+            float *score = w->scores + (key * vectors + v) * LANES;
+            vec weight = exp_of_negative(load(score) - top[v]);
+            store(score, weight);
+            total[v] += weight;
+        }
+    for (int v = 0; v < vectors; v++)
+        store(w->total + first + v * LANES, total[v]);
+    for (int i = 0; i < size; i++)
+        for (int v = 0; v < vectors; v++) {
+            float *sum = w->sums + first * size + (i * vectors + v) * LANES;
+            store(sum, load(sum) * shrink[v]);
+        }
 }
 
-__attribute__((noinline)) static void add_values(attention_space *w, panel p, int size, int keys,
-                                                 bool is_first) {
+__attribute__((noinline)) static void weigh_scores(attention_space *w, panel p, int size,
+                                                   int keys) {
+    if (p.width == 3 * LANES)
+        weigh_vectors(w, p.first, 3, size, keys);
+    else if (p.width == 2 * LANES)
+        weigh_vectors(w, p.first, 2, size, keys);
+    else
+        weigh_vectors(w, p.first, 1, size, keys);
+}
+
+__attribute__((noinline)) static void add_values(attention_space *w, panel p, int size, int keys) {
     const float *values = (const float *)w->values;
     for (int i = 0; i < size; i += TILE_ROWS)
         multiply_tile(w->sums + p.first * size + i * p.width, w->scores, p.width,
-                      (tile_rows){values + i, 1, KEY_STRIDE}, keys, is_first);
+                      (tile_rows){values + i, 1, KEY_STRIDE}, keys, false);
 }
 
 static void store_panel(const attention_step *a, const attention_space *w, panel p, int first_query,
@@ -101,21 +135,28 @@ static void attend(const attention_step *a, attention_space *w, int head, int fi
         pack_panel(w->queries + p.first * size, p.width, &(scaled_matrix){.values = a->q}, a->scale,
                    first_query + p.first, head * size, size);
     }
+    memset(w->sums, 0, sizeof *w->sums * lanes * size);
+    for (int lane = 0; lane < lanes; lane++) {
+        w->top[lane] = -INFINITY;
+        w->total[lane] = 0;
+    }
 
     int key_count = a->is_causal ? MIN(a->k.rows, first_query + lanes) : a->k.rows;
     for (int first_key = 0; first_key < key_count; first_key += BLOCK_KEYS) {
         int fetched = MIN(BLOCK_KEYS, key_count - first_key);
         fetch_keys(a, w, key_col, first_key, fetched);
+        lookahead ahead = {a, key_col, first_key + fetched,
+                           MIN(first_key + 2 * BLOCK_KEYS, key_count)};
         for (int index = 0; index < panels; index++) {
             panel p = panel_at(lanes, index);
             int last_seen = a->is_causal ? first_query + p.first - first_key : fetched;
             int keys = MIN(fetched, last_seen + p.width);
             if (keys <= 0)
                 continue;
-            score_keys(w, p, size, keys);
+            score_keys(w, p, size, keys, &ahead);
             hide_future(w, p, keys, last_seen);
-            weigh_scores(w, p, size, keys, first_key == 0);
-            add_values(w, p, size, keys, first_key == 0);
+            weigh_scores(w, p, size, keys);
+            add_values(w, p, size, keys);
         }
     }
 

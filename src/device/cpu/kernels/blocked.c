@@ -80,7 +80,7 @@ static void multiply_panel(const blocked_product *job, const slab *s, const bloc
     const float *packed = panel_chunk(s, p, k);
     uintptr_t ahead = (uintptr_t)(packed + depth * p.width);
     int tiles = job->sources * parts_needed(b->rows, TILE_ROWS);
-    int64_t ahead_step = round_up(sizeof(float[CHUNK][PANEL_LANES]) / tiles, CACHE_LINE);
+    int64_t ahead_step = round_up(CHUNK * PANEL_LANES * (int)sizeof(float) / tiles, CACHE_LINE);
 
     for (int source = 0; source < job->sources; source++) {
         int expected = job->expect_row && next_depth > 0 ? index : b->rows;
@@ -100,6 +100,9 @@ static void multiply_panel(const blocked_product *job, const slab *s, const bloc
 }
 
 static void multiply_block(const blocked_product *job, const slab *s, const block *b) {
+    for (int source = 0; source < job->sources && job->expect_row; source++)
+        for (int row = b->first; row < b->first + b->rows; row++)
+            job->expect_row(job->step, source, row, 0, MIN(CHUNK, s->depth));
     for (int k = 0; k < s->depth; k += CHUNK)
         for (int index = 0; index < s->panel_count; index++)
             multiply_panel(job, s, b, index, k);

@@ -34,13 +34,6 @@ void multiply_blocked(const blocked_product *job, const workspace *space);
 // The shared workspace that it needs.
 int64_t slab_floats(const matrix *packed);
 
-enum { CACHE_LINE = 64 };
-
-static inline void prefetch_bytes(uintptr_t start, int64_t size) {
-    for (uintptr_t at = start / CACHE_LINE * CACHE_LINE; at < start + size; at += CACHE_LINE)
-        __builtin_prefetch((const void *)at, 0, 2);
-}
-
 // Adds the bias, applies the gate, adds the residual and stores, from out[row][col] on.
 static inline void finish_vector(const product_step *p, vec y, int row, int col) {
     int count = p->out.cols - col;

@@ -60,6 +60,13 @@ static inline float scale_of(const scaled_matrix *m, int row) {
     return scale;
 }
 
+enum { CACHE_LINE = 64 };
+
+static inline void prefetch_bytes(uintptr_t start, int64_t size) {
+    for (uintptr_t at = start / CACHE_LINE * CACHE_LINE; at < start + size; at += CACHE_LINE)
+        __builtin_prefetch((const void *)at, 0, 2);
+}
+
 // Where part `index` starts when `count` things are cut into `parts` nearly equal runs.
 static inline int start_of_part(int count, int parts, int index) {
     return (int)((int64_t)count * index / parts);

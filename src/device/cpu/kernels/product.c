@@ -84,6 +84,8 @@ static void dot_row(const product_step *p, int source, int col, float *decoded,
         sums[row] = splat(0);
     for (int k = 0; k < x->cols; k += MATVEC_CHUNK) {
         int count = MIN(MATVEC_CHUNK, x->cols - k);
+        if (col + 1 < p->out.cols)
+            expect_row(p, source, col + 1, k, count);
         decode_row(p, source, col, k, count, decoded);
         for (int row = 0; row < x->rows; row++)
             sums[row] += dot_lanes(row_at(x, row) + k, decoded, count);
