@@ -157,6 +157,8 @@ static void store(const option_row *row, const char *flag, const char *value, vo
     case KIND_TEXT:
         if (row->choices && !is_among(value, row->choices))
             refuse(err, "%s takes one of: %s; not '%.80s'", flag, row->choices, value);
+        if (row->key && !is_utf8(value))
+            refuse(err, "the text of %s is not valid UTF-8", flag);
         *text = value;
         break;
     case KIND_PATH:

@@ -8,6 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "text.h"
+
 // The double with the fewest digits that reads back as `value`: 0.1, not 0.100000001.
 static json_t *shortest_real(float value) {
     char text[32];
@@ -22,11 +24,11 @@ static json_t *shortest_real(float value) {
 // Folders stay out of a picture that may be shared. A name need not be UTF-8, but JSON must.
 static json_t *file_name(const char *path) {
     file_path name = name_of(path);
-    json_t *value = json_string(name.text);
-    for (char *c = name.text; !value && *c; c++)
+    bool is_valid = is_utf8(name.text);
+    for (char *c = name.text; !is_valid && *c; c++)
         if ((unsigned char)*c >= 0x80)
             *c = '?';
-    return value ? value : json_string(name.text);
+    return json_string(name.text);
 }
 
 static json_t *sigma_array(const sigma_list *sigmas) {

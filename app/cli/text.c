@@ -2,9 +2,17 @@
 
 #include <errno.h>
 #include <iconv.h>
+#include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+bool is_utf8(const char *text) {
+    json_t *checked = json_string(text);
+    bool is_valid = checked != NULL;
+    json_decref(checked);
+    return is_valid;
+}
 
 size_t next_word(const char **text) {
     *text += strspn(*text, " ");

@@ -7,5 +7,7 @@
 // Release with free().
 char *read_text_file(const char *path, size_t limit, pumice_error *err);
 
+bool is_utf8(const char *text);
+
 // Skips spaces and returns the length of the word that follows; 0 at the end.
 size_t next_word(const char **text);

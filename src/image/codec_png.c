@@ -42,7 +42,7 @@ static void write_chunks(png_structp png, png_infop info, const pumice_picture *
     }
     // Drawn pictures have no long repeats, so searching for them costs time and saves little.
     png_set_filter(png, PNG_FILTER_TYPE_BASE, PNG_FILTER_UP);
-    png_set_compression_strategy(png, Z_RLE);
+    png_set_compression_strategy(png, Z_HUFFMAN_ONLY);
     png_set_compression_buffer_size(png, 1 << 18);
 
     png_write_info(png, info);

@@ -1,0 +1,183 @@
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include <cmocka.h>
+#undef fail // the library has its own
+#include <png.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <unistd.h>
+#include <webp/decode.h>
+
+#include "base/file.h"
+#include "base/random.h"
+
+enum { WIDTH = 131, HEIGHT = 97, VALUES = WIDTH * HEIGHT * 3 };
+
+static const char *const names[] = {"a.png", "a.jpg", "a.webp"};
+static uint8_t pixels[VALUES];
+static const pumice_picture picture = {WIDTH, HEIGHT, pixels, 0};
+static char folder[32];
+
+static int enter_new_folder(void **state) {
+    (void)state;
+    random_source source = {1};
+    for (int i = 0; i < VALUES; i++) // a slope in each channel, and grain
+        pixels[i] =
+            (uint8_t)(i / 3 % WIDTH + i / 3 / WIDTH * (i % 3) / 2 + random_below(&source, 8));
+    snprintf(folder, sizeof folder, "/tmp/pumice-codecs-XXXXXX");
+    return mkdtemp(folder) ? chdir(folder) : -1;
+}
+
+// Fails if anything was left behind.
+static int remove_folder(void **state) {
+    (void)state;
+    return rmdir(folder);
+}
+
+static mapped_file saved(const char *name, const char *parameters) {
+    error err = {0};
+    pumice_picture_save(&picture, name, parameters, &err);
+    mapped_file file = file_map(name, &err);
+    assert_string_equal(err.message, "");
+    assert_int_equal(remove(name), 0);
+    return file;
+}
+
+#define HOLDS(file, literal)                                                                       \
+    (memmem((file).bytes, (file).size, literal, sizeof(literal) - 1) != NULL)
+
+static void png_keeps_every_pixel(void **state) {
+    (void)state;
+    static uint8_t decoded[VALUES];
+    mapped_file file = saved("a.png", NULL);
+    png_image image = {.version = PNG_IMAGE_VERSION};
+    assert_true(png_image_begin_read_from_memory(&image, file.bytes, file.size));
+    assert_true(image.width == WIDTH && image.height == HEIGHT && image.format == PNG_FORMAT_RGB);
+    assert_true(png_image_finish_read(&image, NULL, decoded, 0, NULL));
+    assert_memory_equal(decoded, pixels, VALUES);
+    assert_false(HOLDS(file, "parameters"));
+    file_unmap(&file);
+}
+
+static void webp_stays_close(void **state) {
+    (void)state;
+    static uint8_t decoded[VALUES];
+    mapped_file file = saved("a.webp", "a fox");
+    assert_non_null(WebPDecodeRGBInto(file.bytes, file.size, decoded, VALUES, WIDTH * 3));
+    int difference = 0;
+    for (int i = 0; i < VALUES; i++)
+        difference += abs(decoded[i] - pixels[i]);
+    assert_in_range(difference, 1, 3 * VALUES);
+    file_unmap(&file);
+}
+
+static void the_extension_picks_the_format(void **state) {
+    (void)state;
+    static const struct {
+        const char *name, *start;
+    } cases[] = {{"a.PNG", "\x89PNG"},  {"a", "\x89PNG"},       {"a.jpg.x", "\x89PNG"},
+                 {"a.JPG", "\xFF\xD8"}, {"a.jpeg", "\xFF\xD8"}, {"a.jpe", "\xFF\xD8"},
+                 {"a.WebP", "RIFF"}};
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        mapped_file file = saved(cases[i].name, NULL);
+        assert_memory_equal(file.bytes, cases[i].start, strlen(cases[i].start));
+        file_unmap(&file);
+    }
+}
+
+static void png_text_is_international_only_when_it_must_be(void **state) {
+    (void)state;
+    mapped_file plain = saved("a.png", "cafe"), accented = saved("a.png", "café");
+    assert_true(HOLDS(plain, "tEXtparameters\0cafe"));
+    assert_true(HOLDS(accented, "iTXtparameters\0\0\0\0\0café"));
+    file_unmap(&plain);
+    file_unmap(&accented);
+}
+
+static void exif_text_is_utf16(void **state) {
+    (void)state;
+    for (size_t i = 1; i < COUNT(names); i++) {
+        mapped_file file = saved(names[i], "é🦊");
+        assert_true(HOLDS(file, "UNICODE\0\0\xE9\xD8\x3E\xDD\x8A"));
+        file_unmap(&file);
+    }
+}
+
+static void text_longer_than_a_jpeg_segment_is_kept(void **state) {
+    (void)state;
+    static char text[3 * PUMICE_MAX_PROMPT_BYTES];
+    memset(text, 'a', sizeof text - 4);
+    memcpy(text + sizeof text - 4, "end", 4);
+    for (size_t i = 0; i < COUNT(names); i++) {
+        mapped_file file = saved(names[i], text);
+        assert_true(file.size > sizeof text);
+        assert_true(HOLDS(file, "aaend") || HOLDS(file, "\0a\0e\0n\0d"));
+        file_unmap(&file);
+    }
+}
+
+static void a_failed_write_keeps_the_old_file(void **state) {
+    (void)state;
+    struct rlimit usual;
+    assert_int_equal(getrlimit(RLIMIT_FSIZE, &usual), 0);
+    signal(SIGXFSZ, SIG_IGN);
+    for (size_t i = 0; i < COUNT(names); i++) {
+        error err = {0}, full = {0};
+        pumice_picture_save(&picture, names[i], "old", &err);
+        mapped_file before = file_map(names[i], &err);
+
+        setrlimit(RLIMIT_FSIZE, &(struct rlimit){100, usual.rlim_max});
+        pumice_picture_save(&picture, names[i], "a newer text", &full);
+        setrlimit(RLIMIT_FSIZE, &usual);
+        assert_non_null(strstr(full.message, names[i]));
+        assert_non_null(strstr(full.message, "File too large"));
+
+        mapped_file after = file_map(names[i], &err);
+        assert_false(failed(&err));
+        assert_int_equal(after.size, before.size);
+        assert_memory_equal(after.bytes, before.bytes, before.size);
+        file_unmap(&before);
+        file_unmap(&after);
+        remove(names[i]);
+    }
+}
+
+static void bad_input_is_named(void **state) {
+    (void)state;
+    const struct {
+        const pumice_picture *picture;
+        const char *path, *parameters, *cause;
+    } cases[] = {
+        {NULL, "a.png", NULL, "empty"},
+        {&(pumice_picture){0, 1, pixels, 0}, "a.png", NULL, "empty"},
+        {&picture, "absent/a.png", NULL, "No such file"},
+        {&picture, "a.jpg", "caf\xE9", "UTF-8"},
+        {&picture, "a.webp", "caf\xE9", "UTF-8"},
+    };
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        error err = {0};
+        pumice_picture_save(cases[i].picture, cases[i].path, cases[i].parameters, &err);
+        assert_non_null(strstr(err.message, cases[i].cause));
+    }
+}
+
+#define IN_NEW_FOLDER(test) cmocka_unit_test_setup_teardown(test, enter_new_folder, remove_folder)
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        IN_NEW_FOLDER(png_keeps_every_pixel),
+        IN_NEW_FOLDER(webp_stays_close),
+        IN_NEW_FOLDER(the_extension_picks_the_format),
+        IN_NEW_FOLDER(png_text_is_international_only_when_it_must_be),
+        IN_NEW_FOLDER(exif_text_is_utf16),
+        IN_NEW_FOLDER(text_longer_than_a_jpeg_segment_is_kept),
+        IN_NEW_FOLDER(a_failed_write_keeps_the_old_file),
+        IN_NEW_FOLDER(bad_input_is_named),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
