@@ -60,7 +60,7 @@ void checkpoint_close(checkpoint *file) {
     for (size_t i = 0; i < file->sets.count; i++) {
         tensor_set *set = &file->sets.items[i];
         for (size_t j = 0; j < set->layer_formats.count; j++)
-            json_free(set->layer_formats.items[j]);
+            json_free(set->layer_formats.items[j].root);
         free(set->layer_formats.items);
         free(set->tensors.items);
     }

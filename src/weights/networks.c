@@ -45,16 +45,19 @@ static const char *canonical_suffix(const translation *found, const char *name) 
     return strcmp(found->leaf, "bias") == 0 ? ".bias" : NULL;
 }
 
+static void refuse_stray(const char *name, const translation *found, error *err) {
+    if (found->kind == NAME_UNKNOWN)
+        fail(err, "tensor %s is not part of any model that pumice implements", name);
+    else if (found->kind == NAME_TENSOR || !is_companion(found->leaf))
+        fail(err, "tensor %s belongs to a way of storing weights that pumice does not implement",
+             name);
+}
+
 static void add_weights(weight_list *weights, location at, const stored_tensor *tensor,
                         const translation *found, arena *pool, error *err) {
     const char *name = tensor->listed.name, *suffix = canonical_suffix(found, name);
     if (!suffix) {
-        if (found->kind == NAME_UNKNOWN)
-            fail(err, "tensor %s is not part of any model that pumice implements", name);
-        else if (found->kind == NAME_TENSOR || !is_companion(found->leaf))
-            fail(err,
-                 "tensor %s belongs to a way of storing weights that pumice does not implement",
-                 name);
+        refuse_stray(name, found, err);
         return;
     }
     const char *module = strcmp(suffix, ".weight") == 0

@@ -4,6 +4,8 @@
 
 #include "weights/stored.h"
 
+enum { MAX_NAME_BYTES = 1024 };
+
 // Types that are never weights, but whose size can be checked.
 static const struct {
     const char *name;
@@ -44,6 +46,9 @@ static void read_tensor(tensor_set *set, json_entry entry, uint64_t data_start, 
              MAX_RANK);
         return;
     }
+    if (strlen(entry.key) > MAX_NAME_BYTES)
+        fail(err, "the header has a tensor name of %zu bytes; the limit is %d", strlen(entry.key),
+             MAX_NAME_BYTES);
 
     int rank = (int)json_count(sides);
     int64_t shape[MAX_RANK] = {0};
@@ -91,10 +96,10 @@ static void refuse_repeated_names(const char *text, size_t size, const json *hea
 
 static void read_layer_formats(tensor_set *set, const json *metadata, error *err) {
     const json *text = json_member(metadata, "_quantization_metadata");
-    json **formats = json_text(text) ? LIST_ADD(&set->layer_formats, err) : NULL;
+    format_list *formats = json_text(text) ? LIST_ADD(&set->layer_formats, err) : NULL;
     if (!formats)
         return;
-    *formats = json_parse(json_text(text), json_text_length(text), err);
+    formats->root = json_parse(json_text(text), json_text_length(text), err);
     error_prefix(err, "_quantization_metadata is damaged");
 }
 

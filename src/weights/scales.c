@@ -46,7 +46,7 @@ static const json *find_declaration(const tensor_set *set, const char *module, s
     static const char *const prefixes[] = {"model.diffusion_model.", "diffusion_model.", "model."};
     const json *found = NULL;
     for (size_t i = 0; i < set->layer_formats.count; i++) {
-        const json *layers = json_member(set->layer_formats.items[i], "layers");
+        const json *layers = json_member(set->layer_formats.items[i].root, "layers");
         for (size_t start = 0; start <= prefix_length && !found; start++)
             if (start == 0 || module[start - 1] == '.')
                 found = json_member(layers, module + start);
@@ -144,6 +144,16 @@ static bool has_lost_its_scale(const tensor_set *set, const weight *w, const cha
     return false;
 }
 
+// Bytes that nothing declares are packed 4-bit codes, which their neighbours give away.
+static void refuse_packed(const tensor_set *set, const char *module, arena *pool, error *err) {
+    static const char *const signs[][2] = {{"weight_scale_2", "nvfp4"},
+                                           {"weight.absmax", "bitsandbytes NF4 or FP4"}};
+    for (size_t i = 0; i < COUNT(signs); i++)
+        if (find_beside(set, module, signs[i][0], pool, err))
+            fail(err, "tensor %s.%s belongs to the format %s, which pumice does not implement",
+                 module, signs[i][0], signs[i][1]);
+}
+
 static weight plain_weight(const stored_tensor *tensor, value_type type, error *err) {
     const char *name = tensor->listed.name;
     shape_text shape = print_shape(tensor->rank, tensor->shape);
@@ -173,7 +183,10 @@ weight read_weight(const tensor_set *set, const stored_tensor *tensor, const cha
     value_type declared =
         module ? find_declared_type(set, name, module, prefix_length, pool, err) : TYPE_OTHER;
     bool is_raw_fp8 = strcmp(tensor->listed.type, "U8") == 0 && declared != TYPE_I8;
-    weight w = plain_weight(tensor, is_raw_fp8 ? declared : tensor->type, err);
+    value_type type = is_raw_fp8 ? declared : tensor->type;
+    if (module && type == TYPE_OTHER)
+        refuse_packed(set, module, pool, err);
+    weight w = plain_weight(tensor, type, err);
     const stored_tensor *scale = module ? find_scale(set, module, pool, err) : NULL;
     if (failed(err))
         return w;

@@ -280,15 +280,9 @@ static tensor_set *read_set(checkpoint *file, const char *path, error *err) {
 // Folders
 
 // Returns how many sets it read.
-static size_t read_folder(checkpoint *file, const char *folder, bool is_component, error *err) {
-    // The last two only lead to a message that says what is wrong.
-    static bool (*const tests[])(const char *) = {has_model_name, has_model_contents,
-                                                  has_pickle_name, has_index_name};
-    bool is_last_resort = file->sets.count == 0;
-    path_list paths = {0};
-    for (size_t i = 0; i < (is_last_resort || is_component ? COUNT(tests) : 1) && !paths.items; i++)
-        paths = list_folder(file, folder, tests[i], err);
-
+static size_t read_folder(checkpoint *file, const char *folder, bool is_component,
+                          bool (*test)(const char *), error *err) {
+    path_list paths = list_folder(file, folder, test, err);
     size_t first = file->sets.count;
     for (size_t i = 0; i < paths.count && !failed(err); i++) {
         file_stem stem = stem_of(paths.items[i]);
@@ -308,14 +302,23 @@ static size_t read_folder(checkpoint *file, const char *folder, bool is_componen
 }
 
 static void read_pipeline(checkpoint *file, const char *folder, error *err) {
-    int found = 0;
-    for (size_t i = 0; i < COUNT(components); i++) {
-        const char *component = join(file, folder, components[i], err);
-        found += component && is_folder(component) && read_folder(file, component, true, err) > 0;
+    // Each test is tried where those before it found nothing. The last two can only lead to a
+    // message that says what is wrong.
+    static bool (*const tests[])(const char *) = {has_model_name, has_model_contents,
+                                                  has_pickle_name, has_index_name};
+    bool is_found[COUNT(components)] = {0};
+    for (size_t t = 0; t < COUNT(tests); t++) {
+        int found = 0;
+        for (size_t i = 0; i < COUNT(components); i++) {
+            const char *component = join(file, folder, components[i], err);
+            if (!is_found[i] && component && is_folder(component))
+                is_found[i] = read_folder(file, component, true, tests[t], err) > 0;
+            found += is_found[i];
+        }
+        // Files at the top of a whole pipeline repeat its components.
+        if (found >= ROLE_COUNT || read_folder(file, folder, false, tests[t], err) > 0)
+            break;
     }
-    // Files at the top of a whole pipeline repeat its components.
-    if (found < ROLE_COUNT)
-        read_folder(file, folder, false, err);
     if (file->sets.count == 0)
         fail(err, "%s: the folder has no safetensors or GGUF file", folder);
 }

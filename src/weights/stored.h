@@ -36,13 +36,17 @@ typedef struct {
     size_t count;
 } metadata_table;
 
+typedef struct {
+    json *root; // of a file's _quantization_metadata
+} format_list;
+
 // One file, or the shards of one.
 typedef struct {
     const char *path;
     int precedence;              // the lowest wins when a folder has two networks for a role
     LIST(stored_tensor) tensors; // sorted by name once all shards are read
     metadata_table metadata;
-    LIST(json *) layer_formats; // each shard's _quantization_metadata
+    LIST(format_list) layer_formats;
 } tensor_set;
 
 typedef struct {

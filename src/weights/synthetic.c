@@ -225,18 +225,18 @@ static void flux2_decoder(outline *o, sizes s) {
 
 static const struct {
     const char *name;
-    architecture arch;
     void (*describe)(outline *o, sizes s);
+    architecture arch;
     sizes published;
 } kinds[] = {
     // clang-format off
-    [SYNTHETIC_Z_IMAGE]       = {"Z-Image", ARCH_Z_IMAGE, z_image, {3840, 10240, 2560, 30, 0}},
-    [SYNTHETIC_KLEIN_4B]      = {"Klein 4B", ARCH_FLUX2, klein, {3072, 9216, 7680, 20, 5}},
-    [SYNTHETIC_KLEIN_9B]      = {"Klein 9B", ARCH_FLUX2, klein, {4096, 12288, 12288, 24, 8}},
-    [SYNTHETIC_QWEN3_4B]      = {"Qwen3-4B", ARCH_QWEN3, qwen3, {2560, 9728, 0, 36, 0}},
-    [SYNTHETIC_QWEN3_8B]      = {"Qwen3-8B", ARCH_QWEN3, qwen3, {4096, 12288, 0, 36, 0}},
-    [SYNTHETIC_FLUX1_DECODER] = {"FLUX.1 VAE", ARCH_KL_AUTOENCODER, flux1_decoder, {.input = 16}},
-    [SYNTHETIC_FLUX2_DECODER] = {"FLUX.2 VAE", ARCH_KL_AUTOENCODER, flux2_decoder, {.input = 32}},
+    [SYNTHETIC_Z_IMAGE]       = {"Z-Image", z_image, ARCH_Z_IMAGE, {3840, 10240, 2560, 30, 0}},
+    [SYNTHETIC_KLEIN_4B]      = {"Klein 4B", klein, ARCH_FLUX2, {3072, 9216, 7680, 20, 5}},
+    [SYNTHETIC_KLEIN_9B]      = {"Klein 9B", klein, ARCH_FLUX2, {4096, 12288, 12288, 24, 8}},
+    [SYNTHETIC_QWEN3_4B]      = {"Qwen3-4B", qwen3, ARCH_QWEN3, {2560, 9728, 0, 36, 0}},
+    [SYNTHETIC_QWEN3_8B]      = {"Qwen3-8B", qwen3, ARCH_QWEN3, {4096, 12288, 0, 36, 0}},
+    [SYNTHETIC_FLUX1_DECODER] = {"FLUX.1 VAE", flux1_decoder, ARCH_KL_AUTOENCODER, {.input = 16}},
+    [SYNTHETIC_FLUX2_DECODER] = {"FLUX.2 VAE", flux2_decoder, ARCH_KL_AUTOENCODER, {.input = 32}},
     // clang-format on
 };
 

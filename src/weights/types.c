@@ -220,6 +220,7 @@ static inline void block_q3_k(const uint8_t *block, float *values) {
 static inline void scale_groups_of_32(const uint8_t *block, const uint8_t *codes, float *values) {
     const uint8_t *pairs = block + 4;
     float scale = load_f16(block), minimum = load_f16(block + 2);
+#pragma GCC unroll 8
     for (int g = 0; g < 8; g++) {
         int times = g < 4 ? pairs[g] & 63 : (pairs[g + 4] & 15) | pairs[g - 4] >> 6 << 4;
         int minus = g < 4 ? pairs[g + 4] & 63 : pairs[g + 4] >> 4 | pairs[g] >> 6 << 4;
