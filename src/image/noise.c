@@ -32,14 +32,16 @@ static void philox(uint32_t counter[4], uint64_t seed) {
     }
 }
 
+// Box and Muller's transform, rounded to single precision where stable-diffusion.cpp rounds.
 static void philox_fill(noise_source *source, float *values, size_t count) {
     const float turn = TWO_PI * 0x1p-32F;
     for (size_t i = 0; i < count; i++) {
         uint32_t words[4] = {source->tensors_drawn, 0, (uint32_t)i, 0};
         philox(words, source->seed);
-        float uniform = (float)words[0] * 0x1p-32F + 0x1p-33F;
-        float angle = (float)words[1] * turn + turn / 2;
-        values[i] = sqrtf(-2 * logf(uniform)) * sinf(angle);
+        double uniform = (float)words[0] * 0x1p-32F + 0x1p-33F;
+        double angle = (float)words[1] * turn + turn / 2;
+        float radius = (float)sqrt(-2 * log(uniform));
+        values[i] = (float)(radius * sin(angle));
     }
 }
 

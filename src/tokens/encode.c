@@ -49,6 +49,18 @@ static void encode_word(encoding *e, text_span word, error *err) {
         e->ids.count = first + merges_apply(e->t->merges, e->ids.items + first, word.length, err);
 }
 
+// PCRE2 takes the Mongolian vowel separator for a space, which Unicode does not. Patterns see
+// another format character of the same length in its place.
+static PCRE2_SPTR text_to_match(encoding *e, text_span text, error *err) {
+    static const char separator[] = "\xE1\xA0\x8E", stand_in[] = "\xE2\x80\x8B";
+    const size_t length = sizeof separator - 1;
+    char *copy = arena_text(&e->pool, text.bytes, text.length, err);
+    for (size_t i = 0; copy && i + length <= text.length; i++)
+        if (memcmp(copy + i, separator, length) == 0)
+            memcpy(copy + i, stand_in, length);
+    return (PCRE2_SPTR)copy;
+}
+
 // Each match of a pattern is a piece, and so is each stretch between two matches.
 static void split_by_patterns(encoding *e, text_span text, int pattern, error *err) {
     if (!text.length || failed(err))
@@ -57,10 +69,11 @@ static void split_by_patterns(encoding *e, text_span text, int pattern, error *e
         encode_word(e, text, err);
         return;
     }
+    PCRE2_SPTR subject = text_to_match(e, text, err);
     size_t done = 0;
     while (done < text.length && !failed(err)) {
         // The text was checked once; doing so at every match would take quadratic time.
-        int result = pcre2_match(e->t->patterns[pattern], (PCRE2_SPTR)text.bytes, text.length, done,
+        int result = pcre2_match(e->t->patterns[pattern], subject, text.length, done,
                                  PCRE2_NO_UTF_CHECK | PCRE2_NOTEMPTY, e->match, e->limits);
         if (result == PCRE2_ERROR_NOMATCH)
             break;

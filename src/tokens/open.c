@@ -26,22 +26,27 @@ static int embedding_rows(const network *encoder) {
     return table ? table->rows : 0;
 }
 
-// Returns `t`, or frees it and fails if it was made for another model.
-static tokenizer *if_it_fits(tokenizer *t, const network *encoder, error *err) {
-    int rows = embedding_rows(encoder);
-    if (!t || !rows)
-        return t;
-    if (t->size > rows)
+static bool is_qwen3_sized(int rows) {
+    return rows >= QWEN3_TOKEN_COUNT && rows <= QWEN3_MOST_ROWS;
+}
+
+static void check_size(const tokenizer *t, int rows, error *err) {
+    if (t && rows && t->size > rows)
         fail(err, "it has %d tokens, but the text encoder knows only %d", t->size, rows);
-    bool has_qwen3_vocabulary = rows >= QWEN3_TOKEN_COUNT && rows <= QWEN3_MOST_ROWS;
-    for (size_t i = 0; i < COUNT(markers); i++) {
+}
+
+static void check_markers(const tokenizer *t, int rows, error *err) {
+    for (size_t i = 0; t && rows && i < COUNT(markers); i++) {
         int32_t id = tokenizer_added_id(t, markers[i].text);
-        if (id < 0 && (markers[i].is_essential || has_qwen3_vocabulary))
+        if (id < 0 && (markers[i].is_essential || is_qwen3_sized(rows)))
             fail(err, "it belongs to another model: it lacks the token %s", markers[i].text);
-        else if (has_qwen3_vocabulary && id != markers[i].qwen3_id)
+        else if (is_qwen3_sized(rows) && id != markers[i].qwen3_id)
             fail(err, "it belongs to another model: its %s is token %d, and Qwen3's is %d",
                  markers[i].text, id, markers[i].qwen3_id);
     }
+}
+
+static tokenizer *unless_failed(tokenizer *t, const error *err) {
     if (!failed(err))
         return t;
     tokenizer_close(t);
@@ -52,12 +57,14 @@ static tokenizer *open_file(const char *path, const network *encoder, error *err
     json *root = json_parse_file(path, err);
     if (failed(err))
         return NULL;
-    tokenizer *t = if_it_fits(tokenizer_from_json(root, err), encoder, err);
+    tokenizer *t = tokenizer_from_json(root, err);
     json_free(root);
+    check_markers(t, embedding_rows(encoder), err);
+    check_size(t, embedding_rows(encoder), err);
     error_prefix(err, "%s", path);
-    if (t)
+    if (t && !failed(err))
         log_info("tokenizer: %s", path);
-    return t;
+    return unless_failed(t, err);
 }
 
 static tokenizer *open_named(const char *path, const network *encoder, arena *pool, error *err) {
@@ -73,12 +80,13 @@ static tokenizer *open_named(const char *path, const network *encoder, arena *po
 }
 
 static tokenizer *open_embedded(const network *encoder, error *err) {
-    tokenizer *t = if_it_fits(tokenizer_from_gguf(encoder->file, err), encoder, err);
+    tokenizer *t = tokenizer_from_gguf(encoder->file, err);
+    check_size(t, embedding_rows(encoder), err);
     error_prefix(err, "cannot use the tokenizer in %s (name a tokenizer.json instead)",
                  encoder->path);
-    if (t)
+    if (t && !failed(err))
         log_info("tokenizer: the one in %s", encoder->path);
-    return t;
+    return unless_failed(t, err);
 }
 
 // Folders of encoders are shared between models, so a file found there may be anyone's.
@@ -105,7 +113,7 @@ static tokenizer *open_nearby(const network *encoder, arena *pool, error *err) {
 
 static tokenizer *open_built_in(const network *encoder, error *err) {
     int rows = embedding_rows(encoder);
-    if (rows && (rows < QWEN3_TOKEN_COUNT || rows > QWEN3_MOST_ROWS))
+    if (rows && !is_qwen3_sized(rows))
         fail(err,
              "the text encoder has a vocabulary of its own (%d tokens, where Qwen3 has %d), and "
              "no tokenizer.json for it was found; name one as the tokenizer",
