@@ -1,0 +1,1 @@
+"""What pumice must compute: seeded models from diffusers and transformers, in published files."""

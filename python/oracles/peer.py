@@ -1,0 +1,120 @@
+"""Pictures that stable-diffusion.cpp drew from seeded files. To draw them anew:
+
+PYTHONPATH=python python -m oracles.peer PATH/TO/sd-cli
+"""
+
+import argparse
+import hashlib
+import json
+import shlex
+import subprocess
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from .containers import write_safetensors
+from .files import FamilyFiles, NetworkFile, hollow, write_network
+from .naming import renamed
+from .networks import Autoencoder, Flux2, Qwen3, ZImage, seeded_weights
+from .storage import store
+
+DATA = Path(__file__).parents[2] / "tests" / "data"
+PICTURES = DATA / "peer"
+MANIFEST = PICTURES / "manifest.json"
+
+# The narrowest that it accepts: it fixes the encoder's heads, vocabulary and taps, the ratios of
+# the MLPs and the autoencoders' proportions.
+ENCODER = Qwen3(width=32, mlp_width=64)
+WIDTHS = (32, 64, 128, 128)
+DIFFUSION: dict[str, ZImage | Flux2] = {
+    "z-image-turbo": ZImage(256, 2, refiners=1, text_width=32, mlp_width=768, time_width=256),
+    "klein-4b": Flux2(256, double_blocks=1, single_blocks=2, text_width=96),
+}
+
+COMMON = "-p 'a lovely cat' -W 48 -H 32 --steps 4 --cfg-scale 1"
+CASES = {
+    "authors": "--rng cpu --scheduler {authors}",
+    "euler-discrete": "--sampling-method euler --scheduler discrete --seed 1061061743296960",
+    "euler_a-karras": "--sampling-method euler_a --scheduler karras",
+    "heun-smoothstep": "--sampling-method heun --scheduler smoothstep --rng cpu",
+    "dpm2m-sgm_uniform": "--sampling-method dpm++2m --scheduler sgm_uniform",
+    "res_multistep-beta": "--sampling-method res_multistep --scheduler beta --steps 5",
+    "lcm-simple": "--sampling-method lcm --scheduler simple --rng cpu --seed 1061061743296960",
+    "eta-flux2": "--sampling-method euler_a --scheduler flux2 --eta 0.5 --sampler-rng cpu",
+    "eta-sigmas": "--sampling-method res_multistep --eta 0.7 --sigmas 0.95,0.8,0.45,0.2,0",
+    "shift-weights": "--scheduler simple --flow-shift 1.7 -p 'a (lovely:1.6) [cat] ((at) night)'",
+    "cfg-batch": "--scheduler simple --steps 2 --cfg-scale 3 -n 'blurry, 模糊' -b 2 -W 32 -H 48",
+}
+AUTHORS_SCHEDULER = {"z-image-turbo": "simple", "klein-4b": "flux2"}
+
+
+def case_flags(model: str, case: str) -> list[str]:
+    return shlex.split(f"{COMMON} {CASES[case].format(authors=AUTHORS_SCHEDULER[model])}")
+
+
+def write_vae(path: Path, latent_channels: int, naming: str) -> NetworkFile:
+    network = Autoencoder(latent_channels, WIDTHS)
+    weights = dict(seeded_weights(network))
+    if "bn.running_mean" in weights:
+        mean, deviation = np.loadtxt(DATA / "flux2_latent_statistics.txt", np.float32).T
+        weights |= {"bn.running_mean": mean, "bn.running_var": deviation**2 - np.float32(1e-4)}
+    tensors = store(renamed(network, naming, weights), "F32").tensors
+    # It insists on an encoder of the true size, which drawing never runs.
+    for name, tensor in hollow(Autoencoder(latent_channels), "F16", naming).items():
+        if name.startswith("encoder."):
+            tensors[name] = tensor
+    return NetworkFile(network, write_safetensors(path, tensors), weights, planted=False)
+
+
+def write_files(folder: Path) -> dict[str, FamilyFiles]:
+    """In F32, because it rounds activations to the type of the weights."""
+    encoder = write_network(folder / "qwen3", ENCODER, "F32")
+    vaes = {
+        "z-image-turbo": write_vae(folder / "ae.safetensors", 16, "native"),
+        "klein-4b": write_vae(folder / "flux2-vae.safetensors", 32, "diffusers"),
+    }
+    return {
+        model: FamilyFiles(write_network(folder / model, network, "F32"), encoder, vaes[model])
+        for model, network in DIFFUSION.items()
+    }
+
+
+def digests(folder: Path) -> dict[str, str]:
+    return {
+        path.name: hashlib.sha256(path.read_bytes()).hexdigest()
+        for path in sorted(folder.glob("*.safetensors"))
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sd_cli", type=Path)
+    program = parser.parse_args().sd_cli.resolve()
+    version = subprocess.check_output([program, "--version"], text=True).strip()
+    commands = {}
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        for model, files in write_files(folder).items():
+            file_flags = [word.removeprefix(f"{folder}/") for word in files.flags()]
+            for case in CASES:
+                flags = [
+                    *file_flags,
+                    *case_flags(model, case),
+                    "-t",
+                    "1",
+                    "--disable-image-metadata",
+                ]
+                output = ["-o", f"{model}.{case}.%d.png"]
+                subprocess.run([program, *flags, *output], cwd=folder, check=True)
+                commands[f"{model}.{case}"] = shlex.join(["sd-cli", *flags, *output])
+        for picture in PICTURES.glob("*.png"):
+            picture.unlink()
+        for picture in folder.glob("*.png"):
+            (PICTURES / picture.name).write_bytes(picture.read_bytes())
+        manifest = {"version": version, "sha256": digests(folder), "commands": commands}
+    MANIFEST.write_text(json.dumps(manifest, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()

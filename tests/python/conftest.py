@@ -1,0 +1,58 @@
+"""Fixtures for the tests of models. PUMICE_TEST_DEVICES lists BACKEND[:TIER[:MASK]] entries."""
+
+import os
+from functools import cache
+
+import pytest
+
+from programs import DEVICES
+
+# The models are small, and the cores are shared with other workers and a software GPU.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture(params=DEVICES, ids=str)
+def device(request):
+    if reason := request.param.absence():
+        pytest.skip(reason)
+    return request.param
+
+
+@pytest.fixture(params=["z-image-turbo", "klein-4b"])
+def model(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def small_files(tmp_path_factory):
+    """Writes a model's small family once for each type. Tests must not change the files."""
+    from oracles.files import write_family  # slow, and many tests do without torch
+    from oracles.networks import SMALL
+
+    @cache
+    def write(model, file_type="BF16", planted=False):
+        folder = tmp_path_factory.mktemp("family")
+        return write_family(folder, model, SMALL[model], file_type, planted)
+
+    return write
+
+
+@pytest.fixture
+def measured(request):
+    """Notes a figure, which is printed after the last test."""
+    return lambda figure: request.node.user_properties.append(("measured", figure))
+
+
+def pytest_terminal_summary(terminalreporter):
+    reports = terminalreporter.getreports("passed") + terminalreporter.getreports("failed")
+    lines = [
+        f"{figure:>10}  {report.nodeid.rpartition('/')[2]}"
+        for report in sorted(reports, key=lambda report: report.nodeid)
+        for key, figure in getattr(report, "user_properties", [])
+        if key == "measured"
+    ]
+    if lines:
+        terminalreporter.section("measured")
+        terminalreporter.write_line("\n".join(lines))

@@ -1,0 +1,97 @@
+"""Whole pictures from `pumice image` against the authors' pipelines in diffusers."""
+
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from oracles import reference
+from oracles.files import write_family
+from oracles.networks import SMALL
+from oracles.reference import Request
+from programs import CPU, draw, draw_batch
+
+FLOOR = {"BF16": 44, "F16": 44, "Q4_0": 39}  # dB
+
+
+@pytest.fixture
+def check(measured):
+    def compare(picture, wanted, file_type="BF16"):
+        assert reference.is_well_exposed(wanted)
+        score = reference.psnr(picture, wanted)
+        measured(f"{score:.1f} dB")
+        assert score >= FLOOR[file_type]
+
+    return compare
+
+
+@pytest.mark.parametrize("planted", [False, True], ids=["ordinary", "planted"])
+@pytest.mark.parametrize("file_type", FLOOR)
+def test_picture(device, small_files, check, model, file_type, planted):
+    files, request = small_files(model, file_type, planted), Request()
+    picture = draw(*files.flags(), *request.flags(), device=device)
+    check(picture, reference.draw(files, request), file_type)
+
+
+def test_negative_prompt_and_batch(device, small_files, check, model):
+    files = small_files(model)
+    negative = "blurry, and long enough to be padded unlike the other prompt"
+    request = Request(negative=negative, cfg=3, width=16, height=48, seed=7)
+    pictures = draw_batch(*files.flags(), *request.flags(), "-b", 2, device=device)
+    assert len(pictures) == 2
+    for i, picture in enumerate(pictures):
+        check(picture, reference.draw(files, replace(request, seed=request.seed + i)))
+
+
+@pytest.mark.parametrize(("file_type", "planted"), [("BF16", False), ("F16", True), ("Q4_0", True)])
+def test_picture_of_many_tiles(device, small_files, check, model, file_type, planted):
+    if device.is_slow:
+        pytest.skip("too large for a slow device")
+    files = small_files(model, file_type, planted)
+    request = Request("a red fox in the snow at night, " * 16, width=304, height=240, steps=4)
+    picture = draw(*files.flags(), *request.flags(), device=device)
+    check(picture, reference.draw(files, request), file_type)
+
+
+def test_the_same_request_gives_the_same_bytes(device, small_files):
+    flags = [*small_files("z-image-turbo").flags(), *Request(width=32, steps=1).flags()]
+    assert np.array_equal(draw(*flags, device=device), draw(*flags, device=device))
+
+
+@pytest.mark.parametrize(
+    ("model", "name", "steps", "cfg", "shift"),
+    [
+        ("z-image-turbo", "z_image_turbo_bf16", 8, 1, 3),
+        ("z-image-turbo", "z_image_bf16", 50, 5, 6),
+        ("klein-4b", "flux-2-klein-4b", 4, 1, None),
+        ("klein-4b", "flux-2-klein-base-4b", 50, 4, None),
+    ],
+)
+def test_the_file_name_picks_the_published_defaults(
+    small_files, check, tmp_path, model, name, steps, cfg, shift
+):
+    files = small_files(model)
+    copy = shutil.copy(files.diffusion.path, tmp_path / f"{name}.safetensors")
+    flags = ["-p", "a lovely cat", "-W", 32, "-H", 32, "--rng", "cpu"]
+    picture = draw(*files.flags(diffusion=copy), *flags, device=CPU)
+    check(picture, reference.draw(files, Request(width=32, steps=steps, cfg=cfg), shift))
+
+
+def test_an_encoder_of_true_depth_is_tapped_as_published(check, tmp_path, model):
+    family = SMALL[model]
+    files = write_family(
+        tmp_path, model, replace(family, encoder=replace(family.encoder, layers=36))
+    )
+    with reference.pipeline(files) as built:
+        wanted = reference.sample(built, Request(), prompt=Request.prompt)
+    check(draw(*files.flags(), *Request().flags()), wanted)
+
+
+@pytest.mark.parametrize("planted", [False, True], ids=["ordinary", "planted"])
+def test_a_mistake_would_fail(small_files, model, planted):
+    files = small_files(model, "BF16", planted)
+    wanted = reference.draw(files, Request())
+    mistakes = [{"prompt": "a red fox in the snow"}, {"seed": 43}, {"steps": 3}, {"cfg": 3}]
+    scores = [reference.psnr(reference.draw(files, Request(**m)), wanted) for m in mistakes]
+    assert max(scores) < min(FLOOR.values()), scores
