@@ -72,8 +72,8 @@ latent_format autoencoder_format(const network *net, error *err) {
     for (size_t i = 0; is_packed && i < COUNT(STATISTICS); i++) {
         const weight *found = required(net, STATISTICS[i], err);
         if (found && (int64_t)found->rows * found->cols != format.channels)
-            fail(err, "%s: the tensor %s does not have %d values", net->path, found->stored_name,
-                 format.channels);
+            fail(err, "%s: the tensor %s does not have the %d values that %s needs", net->path,
+                 found->stored_name, format.channels, first->stored_name);
     }
     return format;
 }
