@@ -15,8 +15,11 @@ debian_without_conda=(glslc libvulkan-dev)
 conda_python=(python=3.12 pytorch-cpu pip)
 
 if [[ $goal == test ]]; then
-    debian+=(clang-format clang-tidy libomp-dev libcmocka-dev fonts-noto-color-emoji
-        unicode-cldr-core)
+    # Versions of clang-format and clang-tidy disagree, so take ours where the release has it.
+    llvm=
+    grep -qsE '^VERSION_CODENAME=(bookworm|jammy|noble)$' /etc/os-release && llvm=-14
+    debian+=("clang-format$llvm" "clang-tidy$llvm" "libomp$llvm-dev" libcmocka-dev
+        fonts-noto-color-emoji unicode-cldr-core)
     conda_vulkan+=(libvulkan-loader mesa-lavapipe vulkan-validation-layers)
     debian_without_conda+=(mesa-vulkan-drivers vulkan-validationlayers python3-venv)
 fi
@@ -67,5 +70,5 @@ if [[ $goal == test ]]; then
     elif [[ ! -x .tools/python/bin/pip ]]; then
         python3 -m venv .tools/python
     fi
-    .tools/python/bin/python -m pip install -q --root-user-action=ignore -r requirements.txt
+    PIP_ROOT_USER_ACTION=ignore .tools/python/bin/python -m pip install -q -r requirements.txt
 fi

@@ -6,10 +6,12 @@ cd "$(dirname "$0")/.."
 export CMAKE_GENERATOR=${CMAKE_GENERATOR:-Ninja}
 export PUMICE_BUILD=${PUMICE_BUILD:-$PWD/build}
 python=.tools/python/bin/python
+clang_format=$(type -P clang-format-14 || echo clang-format)
+clang_tidy=$(type -P clang-tidy-14 || echo clang-tidy)
 jobs=2
 
 stage_format() {
-    find app include src tests -name '*.[ch]' -print0 | xargs -0 clang-format --dry-run --Werror
+    find app include src tests -name '*.[ch]' -print0 | xargs -0 "$clang_format" --dry-run --Werror
     $python -m ruff format --check .
 }
 
@@ -23,7 +25,7 @@ stage_lint() {
     find python bench sample src -name '*.py' -print0 | xargs -0 $python -m mypy
     # clang-tidy counts aloud the warnings that it hides in system headers.
     find app src tests -name '*.c' -print0 |
-        xargs -0 -n 4 -P $jobs clang-tidy -p "$PUMICE_BUILD" --quiet 2>&1 |
+        xargs -0 -n 4 -P $jobs "$clang_tidy" -p "$PUMICE_BUILD" --quiet 2>&1 |
         sed '/ warnings\? generated\.$/d'
 }
 
