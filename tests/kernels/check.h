@@ -36,7 +36,7 @@ typedef struct {
 
     int cases_run, cases_failed;
     double worst_error; // relative, in the root mean square of one output
-    double worst_share; // of one element's tolerance
+    double worst_share; // of one element's tolerance, after its rounding
 } check;
 
 // samples.c

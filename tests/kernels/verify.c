@@ -52,8 +52,9 @@ static void compare_element(const sample *out, int row, int col, expectation wan
         want.value = NAN;
     } else {
         double difference = isnan(got) ? INFINITY : fabs(got - want.value);
-        want.tolerance += storing_error(out->m.type, fabs(want.value) + want.tolerance);
-        share = difference / want.tolerance;
+        double rounding = storing_error(out->m.type, fabs(want.value) + want.tolerance);
+        share = difference <= rounding ? 0 : (difference - rounding) / want.tolerance;
+        want.tolerance += rounding;
         c->error_squares += difference * difference;
         c->value_squares += want.value * want.value;
     }

@@ -7,8 +7,13 @@ function(cpu_tier name)
     file(GLOB sources CONFIGURE_DEPENDS "${cpu_folder}/kernels/*.c")
     add_library(pumice_cpu_${name} OBJECT ${sources})
     target_link_libraries(pumice_cpu_${name} PRIVATE pumice_weights)
-    target_compile_definitions(pumice_cpu_${name} PRIVATE TIER=${name} VECTOR_LAYER="vector_${name}.h")
+    target_compile_definitions(pumice_cpu_${name}
+        PRIVATE TIER=${name} VECTOR_LAYER="vector_${name}.h")
     target_compile_options(pumice_cpu_${name} PRIVATE ${ARGN})
+    if(PUMICE_SANITIZE)
+        # Unrolled and instrumented, the kernels would take minutes to compile.
+        target_compile_options(pumice_cpu_${name} PRIVATE -O1 -g1)
+    endif()
     target_sources(pumice_device PRIVATE $<TARGET_OBJECTS:pumice_cpu_${name}>)
 endfunction()
 
