@@ -47,6 +47,7 @@ stage_vulkan() {
         return 1
     fi
     scripts/on-lavapipe.sh "$PUMICE_BUILD/check_kernels" --backend vulkan
+    PUMICE_TEST_BACKEND=vulkan scripts/on-lavapipe.sh "$PUMICE_BUILD/test_plan_plan"
 }
 
 stage_pytest() {

@@ -1,1 +1,1 @@
-pumice_layer(base PACKAGES jansson)
+pumice_layer(base PACKAGES jansson libutf8proc)

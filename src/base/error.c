@@ -3,15 +3,14 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "base/text.h"
+
 static void set_error(error *err, pumice_status status, const char *format, va_list arguments) {
     if (failed(err))
         return;
     err->status = status;
     vsnprintf(err->message, sizeof err->message, format, arguments);
-    // Messages quote names from files, which must not break the line or steer a terminal.
-    for (char *c = err->message; *c; c++)
-        if ((unsigned char)*c < ' ')
-            *c = '?';
+    make_printable(err->message);
 }
 
 void fail(error *err, const char *format, ...) {

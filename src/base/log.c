@@ -3,6 +3,8 @@
 #include <stdarg.h>
 #include <stdio.h>
 
+#include "base/text.h"
+
 static pumice_log_function *log_function;
 static void *log_context;
 
@@ -19,5 +21,6 @@ void log_line(pumice_log_level level, const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(line, sizeof line, format, arguments);
     va_end(arguments);
+    make_printable(line);
     log_function(level, line, log_context);
 }

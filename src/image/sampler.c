@@ -117,7 +117,6 @@ typedef struct {
     const char *name;
     void (*step)(solver *s, error *err);
     float eta;
-    const char *scheduler;
 } sampler;
 
 static const sampler samplers[] = {
@@ -126,7 +125,7 @@ static const sampler samplers[] = {
     {.name = "heun", .step = heun},
     {.name = "dpm++2m", .step = dpm_2m},
     {.name = "res_multistep", .step = res_multistep},
-    {.name = "lcm", .step = lcm, .scheduler = "lcm"},
+    {.name = "lcm", .step = lcm},
 };
 
 const char *pumice_sampler_name(size_t index) {
@@ -156,11 +155,6 @@ const char *sampler_name(const char *name, error *err) {
 float sampler_default_eta(const char *name) {
     const sampler *row = find_sampler(name, &(error){0});
     return row ? row->eta : 0;
-}
-
-const char *sampler_default_scheduler(const char *name) {
-    const sampler *row = find_sampler(name, &(error){0});
-    return row ? row->scheduler : NULL;
 }
 
 void sampler_run(const char *name, const sampling *job, float *x, error *err) {

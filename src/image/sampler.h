@@ -18,8 +18,6 @@ typedef struct {
 // Returns the sampler's own spelling of `name`; an error lists those that there are.
 const char *sampler_name(const char *name, error *err);
 float sampler_default_eta(const char *name);
-// The scheduler that goes with a sampler when none is named, or NULL for the model's own.
-const char *sampler_default_scheduler(const char *name);
 
 // `x` comes in as standard normal noise and leaves as the finished latent.
 void sampler_run(const char *name, const sampling *job, float *x, error *err);

@@ -193,8 +193,6 @@ static void names_bring_their_defaults(void **state) {
     error err = {0};
     assert_string_equal(sampler_name("DPM++2M", &err), "dpm++2m");
     assert_true(sampler_default_eta("Euler_A") == 1 && sampler_default_eta("res_multistep") == 0);
-    assert_string_equal(sampler_default_scheduler("lcm"), "lcm");
-    assert_null(sampler_default_scheduler("euler"));
     assert_null(sampler_name("er_sde", &err));
     assert_non_null(strstr(err.message, "\"er_sde\" is not built yet; choose from euler, euler_a"));
 }

@@ -1,0 +1,38 @@
+// What a physical device can do, less what the options and the build leave out.
+#pragma once
+
+#include "device/device.h"
+#include "device/vulkan/api.h"
+
+// What kernel rows ask for.
+enum {
+    CAN_MATRIX_F16 = 1,      // KHR cooperative matrices, F16 operands with F32 sums
+    CAN_MATRIX_BF16 = 2,     // the same shape with BF16 operands
+    CAN_MATRIX_F16_SUMS = 4, // the same shape with F16 sums
+    CAN_MATRIX2 = 8,         // workgroup-wide matrices with BF16 operands
+};
+
+typedef struct {
+    VkPhysicalDevice physical;
+    pumice_device_info info;
+    VkPhysicalDeviceLimits limits;
+    VkPhysicalDeviceMemoryProperties memory;
+    bool is_discrete, is_software;
+    int64_t largest_allocation;
+    uint32_t queue_family, timestamp_bits;
+
+    unsigned can;
+    uint32_t subgroup; // the size that every pipeline is made for
+    bool sets_subgroup_size, fills_subgroups;
+    uint32_t m, n, k; // of a cooperative matrix product
+} abilities;
+
+// The devices that can run the plain kernels, in the driver's order or in that of
+// GGML_VK_VISIBLE_DEVICES.
+size_t find_devices(const pumice_device_options *options, abilities *found, size_t capacity);
+
+bool is_vulkan_tier(const char *name);
+bool is_vulkan_feature(const char *name);
+
+// With the extensions and features that `a` promises.
+VkDevice create_logical_device(const abilities *a, error *err);

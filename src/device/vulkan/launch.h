@@ -1,0 +1,84 @@
+// From a step to the launches of shaders that do it.
+#pragma once
+
+#include "device/vulkan/abilities.h"
+
+typedef struct {
+    const char *name;
+    const uint32_t *words; // NULL if the build left it out
+    size_t bytes;
+} shader;
+
+enum { MAX_CONSTANTS = 17, PARAMETER_BYTES = 256, MAX_PASSES = 2 };
+
+// Constant 0 is the workgroup's size and constant 1 the subgroup's; the rest are the shader's own.
+typedef struct {
+    const shader *code;
+    uint32_t constants[MAX_CONSTANTS];
+} pipeline_key;
+
+typedef struct {
+    pipeline_key key;
+    uint8_t parameters[PARAMETER_BYTES];
+    int64_t groups;
+    size_t step_index;
+    VkPipeline pipeline;
+} launch;
+
+// Fills the constants, parameters and groups of each launch, and returns how many there are.
+typedef int launcher(const abilities *a, const step *s, launch out[MAX_PASSES]);
+typedef bool step_test(const abilities *a, const step *s);
+
+typedef struct {
+    kernel base;
+    unsigned needs;
+    const shader *code;
+    launcher *prepare;
+    step_test *accepts; // NULL takes every shape
+} gpu_kernel;
+
+// NULL past the end of the table.
+const gpu_kernel *gpu_kernel_at(size_t index);
+
+launcher launch_plain_product, launch_matrix_product, launch_matrix2_product, launch_matvec;
+launcher launch_plain_attention, launch_matrix_attention, launch_matrix2_attention;
+launcher launch_decode, launch_filter, launch_rows, launch_group_norm, launch_peak, launch_softmax,
+    launch_transpose;
+step_test fits_matrix2_product, fits_matrix2_attention;
+
+// The shaders' Matrix.
+typedef struct {
+    address at;
+    uint32_t stride, type;
+} shader_matrix;
+
+static inline shader_matrix as_shader_matrix(matrix m) {
+    return m.rows ? (shader_matrix){m.at, (uint32_t)m.stride, m.type} : (shader_matrix){0};
+}
+
+static inline shader_matrix as_shader_scale(matrix m) {
+    return m.rows ? (shader_matrix){m.at, m.cols > 1 ? sizeof(float) : 0, TYPE_F32}
+                  : (shader_matrix){0};
+}
+
+// The constants of types.glsl.
+enum { CONSTANT_STORED = 2, CONSTANT_ROWS_ARE_ALIGNED };
+
+static inline bool has_aligned_rows(matrix m) {
+    return m.at % 16 == 0 && m.stride % 16 == 0;
+}
+
+// The constants of fragments.glsl.
+static inline void set_fragment_shape(const abilities *a, launch *out) {
+    enum { M = 10, N, K, IS_SOFTWARE = 15 };
+    out->key.constants[M] = a->m;
+    out->key.constants[N] = a->n;
+    out->key.constants[K] = a->k;
+    out->key.constants[IS_SOFTWARE] = a->is_software;
+}
+
+#define SET_PARAMETERS(to, from)                                                                   \
+    do {                                                                                           \
+        _Static_assert(sizeof(from) <= PARAMETER_BYTES, "too many parameters");                    \
+        memcpy((to)->parameters, &(from), sizeof(from));                                           \
+    } while (0)

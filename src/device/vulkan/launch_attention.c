@@ -1,0 +1,61 @@
+// Tile sizes and parameters of attention.
+#include <math.h>
+#include <string.h>
+
+#include "device/vulkan/launch.h"
+
+typedef struct {
+    uint32_t queries, keys, threads;
+} tile;
+
+static int launch_tiles(const step *s, tile t, launch *out) {
+    enum { HEAD_SIZE = 2, TILE_QUERIES, TILE_KEYS };
+    const attention_step *p = &s->attention;
+    int heads = p->q.cols / p->head_size;
+    const struct {
+        shader_matrix matrices[5];
+        int32_t numbers[5];
+        float scale;
+    } parameters = {
+        {as_shader_matrix(p->q), as_shader_matrix(p->k), as_shader_matrix(p->v.values),
+         as_shader_scale(p->v.scale), as_shader_matrix(p->out)},
+        {p->q.rows, p->k.rows, heads, p->q.cols / p->k.cols, p->is_causal},
+        p->scale * (float)M_LOG2E,
+    };
+    SET_PARAMETERS(out, parameters);
+    out->key.constants[0] = t.threads;
+    out->key.constants[HEAD_SIZE] = (uint32_t)p->head_size;
+    out->key.constants[TILE_QUERIES] = t.queries;
+    out->key.constants[TILE_KEYS] = t.keys;
+    out->groups = divide_up(p->q.rows, t.queries) * heads;
+    return 1;
+}
+
+int launch_plain_attention(const abilities *a, const step *s, launch out[MAX_PASSES]) {
+    (void)a;
+    return launch_tiles(s, (tile){.queries = 64, .keys = 16, .threads = 128}, out);
+}
+
+int launch_matrix_attention(const abilities *a, const step *s, launch out[MAX_PASSES]) {
+    uint32_t subgroups = MIN(8, 256 / a->subgroup);
+    set_fragment_shape(a, out);
+    tile t = {subgroups * a->m, a->m == 16 ? 32 : MAX(a->n, a->k), subgroups * a->subgroup};
+    return launch_tiles(s, t, out);
+}
+
+static const tile MATRIX2_TILE = {64, 64, 128};
+
+bool fits_matrix2_attention(const abilities *a, const step *s) {
+    (void)a;
+    const attention_step *p = &s->attention;
+    return !p->is_causal && p->head_size % 64 == 0 && p->q.rows >= (int)MATRIX2_TILE.queries &&
+           p->k.rows >= (int)MATRIX2_TILE.keys;
+}
+
+int launch_matrix2_attention(const abilities *a, const step *s, launch out[MAX_PASSES]) {
+    (void)a;
+    enum { RESULT_TYPE = 5 };
+    out->key.constants[RESULT_TYPE] = s->attention.out.type;
+    tile t = MATRIX2_TILE;
+    return launch_tiles(s, t, out);
+}

@@ -1,0 +1,79 @@
+#version 450
+// Attention in f32 arithmetic, from BF16 operands. Four neighbouring lanes share two queries, each
+// holding a quarter of their channels.
+#include "common.glsl"
+#include "attention.glsl"
+
+const uint LANES = 4, OWN = 2, BURST = 8; // keys between two updates of the maximum
+const uint HEAD_QUADS = HEAD_SIZE / 4, PARTS = HEAD_QUADS / LANES;
+
+shared vec4 key_tile[TILE_KEYS * HEAD_QUADS], value_tile[TILE_KEYS * HEAD_QUADS];
+
+vec4 query[OWN][PARTS], sums[OWN][PARTS];
+float highest[OWN], total[OWN];
+uint lane, own_query;
+
+void take_burst(uint first_key, uint start) {
+    float scores[OWN][BURST];
+    [[unroll]] for (uint j = 0; j < BURST; j++)
+        [[unroll]] for (uint i = 0; i < OWN; i++) {
+            vec4 products = vec4(0);
+            [[unroll]] for (uint p = 0; p < PARTS; p++)
+                products = fma(query[i][p], key_tile[(start + j) * HEAD_QUADS + p * LANES + lane], products);
+            float score = sum_of(products);
+            score += subgroupShuffleXor(score, 1);
+            score += subgroupShuffleXor(score, 2);
+            scores[i][j] = is_hidden(own_query + i, first_key + start + j) ? LOWEST : score;
+        }
+
+    [[unroll]] for (uint i = 0; i < OWN; i++) {
+        float before = highest[i];
+        [[unroll]] for (uint j = 0; j < BURST; j++)
+            highest[i] = max(highest[i], scores[i][j]);
+        float fade = exp2(before - highest[i]);
+        total[i] *= fade;
+        [[unroll]] for (uint p = 0; p < PARTS; p++)
+            sums[i][p] *= fade;
+    }
+
+    [[unroll]] for (uint j = 0; j < BURST; j++)
+        [[unroll]] for (uint i = 0; i < OWN; i++) {
+            float share = exp2(scores[i][j] - highest[i]);
+            total[i] += share;
+            [[unroll]] for (uint p = 0; p < PARTS; p++)
+                sums[i][p] = fma(vec4(share), value_tile[(start + j) * HEAD_QUADS + p * LANES + lane], sums[i][p]);
+        }
+}
+
+void main() {
+    if (!find_tile())
+        return;
+    lane = thread_index() % LANES;
+    own_query = first_query + thread_index() / LANES * OWN;
+    [[unroll]] for (uint i = 0; i < OWN; i++) {
+        uvec2 row = row_address(q, min(own_query + i, queries - 1));
+        highest[i] = LOWEST;
+        total[i] = 0;
+        [[unroll]] for (uint p = 0; p < PARTS; p++) {
+            query[i][p] = load4(row, BF16, head_col + (p * LANES + lane) * 4) * scale;
+            sums[i][p] = vec4(0);
+        }
+    }
+
+    for (uint first_key = 0; first_key < keys_seen; first_key += TILE_KEYS) {
+        for (uint i = thread_index(); i < TILE_KEYS * HEAD_QUADS; i += THREADS) {
+            uint key = min(first_key + i / HEAD_QUADS, keys - 1), col = key_col + i % HEAD_QUADS * 4;
+            key_tile[i] = load4(row_address(k, key), BF16, col);
+            value_tile[i] = load4(row_address(v, key), BF16, col);
+        }
+        barrier();
+        [[dont_unroll]] for (uint start = 0; start < TILE_KEYS; start += BURST)
+            take_burst(first_key, start);
+        barrier();
+    }
+
+    [[unroll]] for (uint i = 0; i < OWN; i++)
+        [[unroll]] for (uint p = 0; p < PARTS; p++)
+            if (own_query + i < queries)
+                store4(result, own_query + i, head_col + (p * LANES + lane) * 4, sums[i][p] * (scale_of(v_scale, 0) / total[i]));
+}

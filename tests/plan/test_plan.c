@@ -1,0 +1,252 @@
+// Plans of random graphs equal the graphs, and plans of real blocks have the steps that they
+// should. PUMICE_TEST_BACKEND and PUMICE_TEST_TIER choose another device than the CPU.
+#include <math.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "graph/words.h"
+#include "interpreter.h"
+#include "plan/plan.h"
+
+#include <cmocka.h>
+
+enum { ROWS = 12, WIDTH = 32, HEAD = 16, MAX_NODES = 1024, POOL = 64 };
+
+static float numbers[4][2 * WIDTH * WIDTH];
+
+// Sorted by name.
+static const weight weights[] = {
+    {"a.bias", "a.bias", TYPE_F32, 1, {WIDTH}, 1, WIDTH, (uint8_t *)numbers[0], NULL},
+    {"a.weight",
+     "a.weight",
+     TYPE_F32,
+     2,
+     {WIDTH, WIDTH},
+     WIDTH,
+     WIDTH,
+     (uint8_t *)numbers[1],
+     NULL},
+    {"head.weight", "head.weight", TYPE_F32, 1, {HEAD}, 1, HEAD, (uint8_t *)numbers[2], NULL},
+    {"norm.weight", "norm.weight", TYPE_F32, 1, {WIDTH}, 1, WIDTH, (uint8_t *)numbers[2], NULL},
+    {"pair",
+     "pair",
+     TYPE_F32,
+     2,
+     {2 * WIDTH, WIDTH},
+     2 * WIDTH,
+     WIDTH,
+     (uint8_t *)numbers[3],
+     NULL},
+};
+static const network net = {.path = "memory", .weight_count = COUNT(weights), .weights = weights};
+
+static error err;
+static device *dev;
+
+static int open_device(void **state) {
+    (void)state;
+    random_source source = {1};
+    for (size_t i = 0; i < COUNT(numbers); i++)
+        for (size_t j = 0; j < COUNT(numbers[i]); j++)
+            numbers[i][j] = i == 2 ? 1 + random_bell(&source) / 4 : random_bell(&source) / 6;
+    const char *backend = getenv("PUMICE_TEST_BACKEND");
+    pumice_device_options options = {.tier = getenv("PUMICE_TEST_TIER"), .threads = 1};
+    dev = device_open(backend ? backend : "cpu", &options, &err);
+    return failed(&err);
+}
+
+static int close_device(void **state) {
+    (void)state;
+    device_close(dev);
+    return 0;
+}
+
+static tensor swiglu(scope w, tensor x) {
+    tensor pair = weight_matrix(w, "pair");
+    tensor gate = silu(product(x, rows_of(pair, 0, WIDTH)));
+    return mul(gate, product(x, rows_of(pair, WIDTH, WIDTH)));
+}
+
+// Every tensor is [ROWS, WIDTH], so that any can meet any other. Values stay near 1.
+static tensor random_word(scope w, const tensor *pool, int count, tensor angles,
+                          random_source *source) {
+    // The newest is the likeliest operand, so that chains form.
+    tensor x = pool[random_below(source, 2) ? count - 1 : random_below(source, count)];
+    tensor y = pool[random_below(source, count)], z = pool[random_below(source, count)];
+    tensor row = rows_of(y, random_below(source, ROWS), 1);
+    int cut = 1 + random_below(source, ROWS - 1);
+    switch (random_below(source, 18)) {
+    case 0:
+        return scaled(add(x, y), 0.7F);
+    case 1:
+        return mul(tanh_gate(y), x);
+    case 2:
+        return modulate(x, scaled(tanh_gate(row), 0.3F));
+    case 3:
+        return rms_norm(x, at(w, "norm"), 1e-2F);
+    case 4:
+        return add(layer_norm(x, 1e-2F), row);
+    case 5:
+        return rope_pairs(head_norm(x, at(w, "head"), HEAD, 1e-2F), angles);
+    case 6:
+        return rope_halves(x, angles);
+    case 7:
+        return affine(x, at(w, "a"));
+    case 8:
+        return swiglu(w, layer_norm(x, 1e-2F));
+    case 9:
+        return add(y, mul(tanh_gate(row), affine(x, at(w, "a"))));
+    case 10:
+        return add(affine(x, at(w, "a")), y);
+    case 11:
+        return join_rows(silu(rows_of(x, 0, cut)), rows_of(y, cut, ROWS - cut));
+    case 12:
+        return cols_of(join_cols(x, y), HEAD, WIDTH);
+    case 13:
+        return rows_of(join_rows(x, repeat_row(affine(row, at(w, "a")), cut)), cut, ROWS);
+    case 14:
+        return attention(tanh_gate(x), tanh_gate(y), z, HEAD);
+    case 15:
+        y = tanh_gate(cols_of(rows_of(y, 0, cut), 0, HEAD));
+        return causal_attention(tanh_gate(x), y, y, HEAD);
+    case 16:
+        return wide_attention(tanh_gate(x), tanh_gate(y), z);
+    default:
+        return add(x, silu(x));
+    }
+}
+
+static tensor random_angles(graph *g, random_source *source) {
+    float *table;
+    tensor angles = constant(g, ROWS, HEAD, &table);
+    for (int i = 0; i < ROWS * HEAD; i += 2) {
+        float angle = random_bell(source);
+        table[i] = cosf(angle);
+        table[i + 1] = sinf(angle);
+    }
+    return angles;
+}
+
+static double run_and_compare(plan *p, tensor output, const float *const *inputs) {
+    float got[ROWS * WIDTH];
+    arena pool = {0};
+    plan_run(p, &err);
+    plan_read(p, got, &err);
+    const double *want = interpret(output, inputs, &pool, &err);
+    assert_string_equal(err.message, "");
+    double distance = 0, size = 0;
+    for (size_t i = 0; i < COUNT(got); i++) {
+        distance += pow(got[i] - want[i], 2);
+        size += pow(want[i], 2);
+    }
+    arena_free(&pool);
+    return sqrt(distance / size);
+}
+
+static void check_random_graph(uint64_t seed, double tolerance) {
+    random_source source = {seed};
+    graph *g = graph_create(&net, &err);
+    tensor angles = random_angles(g, &source);
+    tensor pool[POOL] = {fixed_input(g, ROWS, WIDTH), varying_input(g, ROWS, WIDTH)};
+    int count = 2;
+    for (int words = random_below(&source, 16); words > 0; words--, count++)
+        pool[count] = random_word(root_scope(g), pool, count, angles, &source);
+    plan *p = plan_compile(dev, pool[count - 1], &err);
+    residency *resident = residency_create(dev, &net, &err);
+    plan_load(p, resident, &err);
+
+    // The second run keeps the fixed input, so what was hoisted must have survived the first.
+    static float values[2][ROWS * WIDTH];
+    const float *inputs[MAX_NODES] = {0};
+    for (int run = 0; run < 3; run++) {
+        for (int which = run == 1; which < 2; which++) {
+            for (size_t i = 0; i < COUNT(values[which]); i++)
+                values[which][i] = random_bell(&source);
+            inputs[pool[which]->id] = values[which];
+            plan_write(p, pool[which], values[which], &err);
+        }
+        double distance = run_and_compare(p, pool[count - 1], inputs);
+        if (!(distance < tolerance))
+            fail_msg("seed %d, run %d: relative error %g", (int)seed, run, distance);
+    }
+    plan_free(p);
+    residency_free(resident);
+    graph_free(g);
+}
+
+static void random_graphs_keep_their_values(void **state) {
+    (void)state;
+    // A GPU compiles a pipeline for each new row pass, and a software one takes its time.
+    bool is_f32 = dev->narrow_type == TYPE_F32;
+    for (uint64_t seed = 0; seed < (is_f32 ? 1500U : 24U); seed++)
+        check_random_graph(seed, is_f32 ? 1e-4 : 3e-2);
+}
+
+static int count_steps(const plan *p, op_kind op) {
+    size_t count;
+    const step *steps = plan_repeated_steps(p, &count);
+    int found = 0;
+    for (size_t i = 0; i < count; i++)
+        found += steps[i].op == op;
+    return found;
+}
+
+static void cheap_work_is_fused_or_hoisted(void **state) {
+    (void)state;
+    if (dev->narrow_type != TYPE_F32) {
+        print_message("the counts are those of a device that converts nothing\n");
+        skip();
+    }
+    graph *g = graph_create(&net, &err);
+    scope w = root_scope(g);
+    tensor x = varying_input(g, ROWS, WIDTH), gate = varying_input(g, 1, WIDTH);
+    tensor text = silu(affine(fixed_input(g, ROWS, WIDTH), at(w, "a")));
+    tensor h = modulate(rms_norm(join_rows(silu(x), text), at(w, "norm"), 1e-6F), gate);
+    tensor y = add(x, mul(gate, affine(swiglu(w, rows_of(h, 0, ROWS)), at(w, "a"))));
+    plan *p = plan_compile(dev, y, &err);
+    assert_string_equal(err.message, "");
+    assert_int_equal(count_steps(p, OP_PRODUCT), 2); // the text's is hoisted
+    assert_int_equal(count_steps(p, OP_ROWS), 2); // silu(x), straight into the join, and the norm
+    plan_free(p);
+    graph_free(g);
+}
+
+static void memory_does_not_grow_with_depth(void **state) {
+    (void)state;
+    int64_t bytes[2];
+    for (int i = 0; i < 2; i++) {
+        graph *g = graph_create(&net, &err);
+        tensor x = varying_input(g, 1000, WIDTH);
+        for (int layer = 0; layer < (i ? 40 : 4); layer++)
+            x = add(x, swiglu(root_scope(g), layer_norm(x, 1e-6F)));
+        plan *p = plan_compile(dev, x, &err);
+        assert_string_equal(err.message, "");
+        bytes[i] = plan_work_bytes(p);
+        assert_int_equal(plan_weight_bytes(p), sizeof numbers[3]);
+        plan_free(p);
+        graph_free(g);
+    }
+    assert_true(bytes[1] < bytes[0] * 5 / 4);
+}
+
+static void a_plan_past_the_device_is_refused(void **state) {
+    (void)state;
+    error refusal = {0};
+    graph *g = graph_create(&net, &refusal);
+    assert_null(plan_compile(dev, silu(varying_input(g, 1 << 26, 1 << 12)), &refusal));
+    assert_int_equal(refusal.status, PUMICE_OUT_OF_MEMORY);
+    assert_non_null(strstr(refusal.message, "2097152 MiB are needed"));
+    graph_free(g);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(random_graphs_keep_their_values),
+        cmocka_unit_test(cheap_work_is_fused_or_hoisted),
+        cmocka_unit_test(memory_does_not_grow_with_depth),
+        cmocka_unit_test(a_plan_past_the_device_is_refused),
+    };
+    return cmocka_run_group_tests(tests, open_device, close_device);
+}
