@@ -22,7 +22,7 @@ from sample import data, encoder, files, prompts, score, transformer, vae  # noq
 
 SAMPLE = ROOT / "sample"
 PUMICE = ROOT / os.environ.get("PUMICE_BUILD", "build") / "pumice"
-PSNR_FLOOR = 20
+PSNR_FLOOR = 24  # the worst held-out pair has 24.9 dB
 DRAWN_PAIRS = 12
 
 
