@@ -70,7 +70,10 @@ typedef struct {
     const char *backend;
     const char *tier; // the highest tier to use; NULL for the device's best
     const char *mask; // features to leave unused, comma-separated, as in "bf16"; may be NULL
-    int threads;      // for the CPU; 0 or less means one per physical core
+    // "exact" multiplies in 16 bits or more, and "fast" in 8 bits in the large layers. "auto" or
+    // NULL is fast for the layers that are stored in 8 bits or fewer, and exact for the rest.
+    const char *precision;
+    int threads; // for the CPU; 0 or less means one per physical core
 } pumice_device_options;
 
 // Model files

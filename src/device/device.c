@@ -115,8 +115,18 @@ static void check_names(const pumice_device_options *options, error *err) {
     }
 }
 
+static precision precision_named(const char *name, error *err) {
+    static const char *const names[] = {"auto", "exact", "fast"};
+    for (size_t i = 0; i < COUNT(names); i++)
+        if (!name || strcasecmp(name, names[i]) == 0)
+            return (precision)i;
+    fail(err, "there is no precision '%s'; there are auto, exact and fast", name);
+    return PRECISION_AUTO;
+}
+
 device *device_open(const char *name, const pumice_device_options *options, error *err) {
     check_names(options, err);
+    precision wanted = precision_named(options->precision, err);
     pumice_device_info info = device_find(name, err);
     for (size_t i = 0; i < COUNT(backends) && !failed(err); i++) {
         if (!starts_with(info.name, backends[i].name))
@@ -124,6 +134,8 @@ device *device_open(const char *name, const pumice_device_options *options, erro
         size_t index = strtoul(info.name + strlen(backends[i].name), NULL, 10);
         device *dev = backends[i].backend->open(index, options, err);
         error_prefix(err, "opening %s (%s)", info.name, info.description);
+        if (dev)
+            dev->precision = wanted;
         return dev;
     }
     return NULL;
@@ -138,7 +150,8 @@ const kernel *device_kernel_for(const device *dev, const step *s) {
     bool is_usable;
     const kernel *k;
     for (size_t i = 0; (k = dev->backend->kernel_at(dev, i, &is_usable)); i++)
-        if (is_usable && k->op == s->op && dev->backend->accepts(dev, k, s))
+        if (is_usable && k->op == s->op && (!k->is_8_bit || s->product.allows_8_bits) &&
+            dev->backend->accepts(dev, k, s))
             break;
     return k;
 }

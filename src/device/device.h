@@ -16,6 +16,8 @@ typedef struct {
     size_t step_count;
 } program;
 
+typedef enum { PRECISION_AUTO, PRECISION_EXACT, PRECISION_FAST } precision;
+
 struct device {
     const struct device_backend *backend;
     pumice_device_info info; // `tier` is the one in use
@@ -23,6 +25,7 @@ struct device {
     // F32 alone, or BF16, which means that activations may be F32, BF16 or F16.
     value_type narrow_type;
     bool reads_host_memory; // a host pointer is an address, so mapped weights need no copy
+    precision precision;    // what the planner may ask for
 };
 
 // Each function that takes an error is called only while none is set.
@@ -65,7 +68,7 @@ size_t device_list(pumice_device_info *devices, size_t capacity);
 // (as does NULL). A back end's bare name means its best device.
 pumice_device_info device_find(const char *name, error *err);
 
-// Reads the tier, mask and threads of `options`.
+// Reads all of `options` but the back end.
 device *device_open(const char *name, const pumice_device_options *options, error *err);
 void device_close(device *dev);
 

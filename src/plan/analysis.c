@@ -73,7 +73,15 @@ static matrix shape_of(tensor t) {
     return t ? (matrix){.rows = t->rows, .cols = t->cols} : (matrix){0};
 }
 
-static step product_shape(const node_plan *p) {
+// The small layers at a network's two ends cost little and matter much.
+static bool allows_8_bits(const device *dev, tensor w) {
+    if (w->kind != NODE_WEIGHT || w->cols % ROTATION_BLOCK || w->rows < ROTATION_BLOCK)
+        return false;
+    bool is_stored_so = type_bytes(w->stored->type, w->cols) < (int64_t)w->cols * 2;
+    return dev->precision == PRECISION_FAST || (dev->precision == PRECISION_AUTO && is_stored_so);
+}
+
+static step product_shape(const device *dev, const node_plan *p) {
     tensor t = p->product;
     step s = {.op = OP_PRODUCT};
     s.product = (product_step){.x.values = shape_of(t->a),
@@ -85,6 +93,8 @@ static step product_shape(const node_plan *p) {
         s.product.window = window_of(t, 0);
     } else if (t->rows <= MATVEC_ROWS && t->b->kind == NODE_WEIGHT) {
         s.op = OP_MATVEC;
+    } else {
+        s.product.allows_8_bits = allows_8_bits(dev, t->b);
     }
     return s;
 }
@@ -107,7 +117,7 @@ void choose_kernels(analysis *a, error *err) {
             fail(err, "a norm over %d values is past the limit of %d", t->span, MAX_ROW_SPAN);
         if (p->is_folded || (!p->product && t->kind != NODE_ATTENTION))
             continue;
-        step shape = p->product ? product_shape(p) : attention_shape(t);
+        step shape = p->product ? product_shape(a->dev, p) : attention_shape(t);
         p->kernel = device_kernel_for(a->dev, &shape);
         if (!p->kernel)
             fail(err, "%s has no kernel for a result of shape [%d, %d]", a->dev->info.name, t->rows,

@@ -161,6 +161,7 @@ static void lower_product(writer *w, tensor t) {
     tensor weights = p->product->b;
     step s = {.op = p->kernel->op, .kernel = p->kernel};
     s.product.x = activation(w, operand_reading(w->a, t, 0));
+    s.product.allows_8_bits = p->kernel->is_8_bit;
     s.product.bias = place_of(w, p->product->c);
     s.product.gate = p->gate ? activation(w, (reading){p->gate, FORMAT_F32}).values : (matrix){0};
     s.product.residual = place_of(w, p->residual);

@@ -5,6 +5,7 @@
 //   run_network BACKEND TIER MASK FILE OUT vae LATENT HEIGHT WIDTH
 //   run_network BACKEND TIER MASK FILE - check
 //
+// PUMICE_TEST_PRECISION sets the precision.
 // "-" leaves out a tier or mask. `check` compiles for 1024x1024 and lists the weights not read.
 #include <stdio.h>
 #include <stdlib.h>
@@ -113,7 +114,8 @@ int main(int count, char **arguments) {
     }
     error err = {0};
     pumice_device_options options = {.tier = optional(arguments[TIER]),
-                                     .mask = optional(arguments[MASK])};
+                                     .mask = optional(arguments[MASK]),
+                                     .precision = getenv("PUMICE_TEST_PRECISION")};
     device *dev = device_open(arguments[BACKEND], &options, &err);
     checkpoint *file = checkpoint_open(arguments[MODEL], &err);
     bool is_check = strcmp(arguments[MODE], "check") == 0, has_run = false;
