@@ -13,10 +13,17 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "validated: keeps the Vulkan layers that are switched on")
+
+
 @pytest.fixture(params=DEVICES, ids=str)
-def device(request):
+def device(request, monkeypatch):
     if reason := request.param.absence():
         pytest.skip(reason)
+    # Vulkan's validation layer triples the cost of a run.
+    if not request.node.get_closest_marker("validated"):
+        monkeypatch.delenv("VK_INSTANCE_LAYERS", raising=False)
     return request.param
 
 

@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import pytest
 from PIL import Image
 
 BUILD = Path(__file__).parents[2] / os.environ.get("PUMICE_BUILD", "build")
@@ -33,8 +34,16 @@ class Device:
         return self.backend == "cpu"
 
     @property
+    def is_software_gpu(self):
+        return "software GPU" in self.listing()
+
+    @property
     def is_slow(self):
-        return self.tier == "c" or "software GPU" in self.listing()
+        return self.tier == "c" or self.is_software_gpu
+
+    def skip_if_software_unless(self, is_in_sample):
+        if self.is_software_gpu and not is_in_sample:
+            pytest.skip("a software GPU takes seconds to start, so it runs a sample of the cases")
 
     def listing(self):
         """Its line of `pumice devices`, or nothing."""

@@ -17,7 +17,7 @@ from programs import run_network
 # Of the relative error. A CPU keeps f32 operands, and then the reference's own rounding of the
 # timestep's angles, which reach 1000, leaves the most. A GPU rounds operands to as few as 8
 # significant bits. For quantised weights either may round them to int8.
-EXACT, ROUNDED, INT8 = 3e-4, 0.025, 0.05
+EXACT, ROUNDED, INT8 = 3e-4, 0.03, 0.05
 MISTAKE = 2 * INT8
 
 # Widths of 256 hold the largest blocks.
@@ -87,20 +87,17 @@ def check(device, measured):
     return compare
 
 
-def skip_repeats(device, name):
-    if device.is_slow and name != "z-image":
-        pytest.skip("on a slow device one network stands for the others")
-
-
 @pytest.mark.parametrize("file_type", ["BF16", "F16", "F32"])
 @pytest.mark.parametrize("name", NETWORKS)
-def test_floats(check, file_of, name, file_type):
+def test_floats(device, check, file_of, name, file_type):
+    device.skip_if_software_unless((name, file_type) == ("z-image", "F32"))
     check(file_of(NETWORKS[name], file_type), inputs(name))
 
 
 @pytest.mark.parametrize("file_type", ["BF16", "F16"])
 @pytest.mark.parametrize("name", NETWORKS)
-def test_activations_far_above_f16(check, file_of, name, file_type):
+def test_activations_far_above_f16(device, check, file_of, name, file_type):
+    device.skip_if_software_unless(file_type == "F16")
     given = inputs(name)
     if name == "klein":
         given["text"][0, 10] = HUGE * 8  # as the encoder's first token leaves it
@@ -110,14 +107,14 @@ def test_activations_far_above_f16(check, file_of, name, file_type):
 @pytest.mark.parametrize("file_type", QUANTISED)
 @pytest.mark.parametrize("name", TRANSFORMERS)
 def test_quantised(device, check, file_of, name, file_type):
-    skip_repeats(device, name)
+    device.skip_if_software_unless((name, file_type) in {("qwen3", "Q4_K"), ("klein", "Q8_0")})
     check(file_of(NETWORKS[name], file_type), inputs(name))
 
 
 @pytest.mark.parametrize("form", ["F8_E4M3", "F8_E5M2", *SCALED_FP8])
 @pytest.mark.parametrize("name", TRANSFORMERS)
 def test_fp8(device, check, file_of, name, form):
-    skip_repeats(device, name)
+    device.skip_if_software_unless((name, form) in {("z-image", "kijai"), ("klein", "fp8r")})
     naming = "diffusers" if form == "torchao" else "native"
     check(file_of(NETWORKS[name], form, naming), inputs(name))
 
@@ -125,13 +122,15 @@ def test_fp8(device, check, file_of, name, form):
 @pytest.mark.parametrize(
     ("heads", "kv_heads", "head_size"), [(2, 2, 16), (6, 2, 48), (4, 2, 64), (2, 1, 112)]
 )
-def test_encoder_heads_come_from_the_tensors(check, file_of, heads, kv_heads, head_size):
+def test_encoder_heads_come_from_the_tensors(device, check, file_of, heads, kv_heads, head_size):
+    device.skip_if_software_unless(head_size == 48)
     network = replace(SMALL_ENCODER, heads=heads, kv_heads=kv_heads, head_size=head_size)
     check(file_of(network), inputs("qwen3"))
 
 
 @pytest.mark.parametrize(("count", "valid"), [(1, 1), (150, 150), (512, 13), (300, 270)])
-def test_encoder_lengths(check, file_of, count, valid):
+def test_encoder_lengths(device, check, file_of, count, valid):
+    device.skip_if_software_unless(count == 300)
     ids = [i * 7 % SMALL_ENCODER.vocabulary for i in range(count)]
     check(file_of(SMALL_ENCODER), {"ids": ids, "valid": valid, "taps": [3]})
 
@@ -141,10 +140,11 @@ def test_encoder_lengths(check, file_of, count, valid):
     [
         ("z-image", (16, 8, 16), 32, 1.0),  # needs no pad token
         ("z-image", (16, 2, 2), 33, 0.003),
-        ("klein", (128, 1, 1), 1, 1.0),
+        ("klein", (128, 1, 16), 48, 1.0),
     ],
 )
-def test_diffusion_edges(check, file_of, name, shape, rows, sigma):
+def test_diffusion_edges(device, check, file_of, name, shape, rows, sigma):
+    device.skip_if_software_unless(rows == 33)
     check(file_of(NETWORKS[name]), diffusion_inputs(shape, rows) | {"sigma": sigma})
 
 

@@ -29,8 +29,8 @@ def stored_pictures(model, case):
 
 @pytest.mark.parametrize("case", peer.CASES)
 def test_picture(device, peer_files, measured, model, case):
-    if device.is_slow:
-        pytest.skip("the least encoder that the peer accepts is too large for a slow device")
+    if device.is_slow and case != "eta-sigmas":
+        pytest.skip("samplers run on the host, so on a slow device one case stands for all")
     flags = peer.case_flags(model, case)
     assert shlex.join(flags) in MANIFEST["commands"][f"{model}.{case}"]
     pictures = draw_batch(*peer_files[model].flags(), *flags, device=device)

@@ -27,14 +27,18 @@ def check(measured):
 
 
 @pytest.mark.parametrize("planted", [False, True], ids=["ordinary", "planted"])
-@pytest.mark.parametrize("file_type", FLOOR)
+@pytest.mark.parametrize(
+    "file_type", [pytest.param("BF16", marks=pytest.mark.validated), "F16", "Q4_0"]
+)
 def test_picture(device, small_files, check, model, file_type, planted):
+    device.skip_if_software_unless(planted == (file_type != "BF16"))
     files, request = small_files(model, file_type, planted), Request()
     picture = draw(*files.flags(), *request.flags(), device=device)
     check(picture, reference.draw(files, request), file_type)
 
 
 def test_negative_prompt_and_batch(device, small_files, check, model):
+    device.skip_if_software_unless(model == "z-image-turbo")
     files = small_files(model)
     negative = "blurry, and long enough to be padded unlike the other prompt"
     request = Request(negative=negative, cfg=3, width=16, height=48, seed=7)
@@ -55,6 +59,7 @@ def test_picture_of_many_tiles(device, small_files, check, model, file_type, pla
 
 
 def test_the_same_request_gives_the_same_bytes(device, small_files):
+    device.skip_if_software_unless(device.tier == "plain")
     flags = [*small_files("z-image-turbo").flags(), *Request(width=32, steps=1).flags()]
     assert np.array_equal(draw(*flags, device=device), draw(*flags, device=device))
 
