@@ -11,17 +11,26 @@
 
 enum { MAX_PHYSICAL_DEVICES = 16, PREFERRED_SUBGROUP = 32, WORKGROUP_THREADS = 256 };
 
-enum { ALL_KHR = CAN_MATRIX_F16 | CAN_MATRIX_BF16 | CAN_MATRIX_F16_SUMS };
+enum {
+    ALL_ARITHMETIC = CAN_HALF | CAN_DOT,
+    ALL_KHR = CAN_MATRIX_F16 | CAN_MATRIX_F16_SUMS | CAN_MATRIX_BF16 | CAN_MATRIX_I8,
+};
 
 // Best first.
 static const struct {
     const char *name;
     unsigned needs, allows;
 } tiers[] = {
-    {"matrix2", CAN_MATRIX2, ALL_KHR | CAN_MATRIX2},
-    {"matrix", CAN_MATRIX_F16, ALL_KHR},
-    {"plain", 0, 0},
+    {"matrix2", CAN_MATRIX2, ALL_ARITHMETIC | ALL_KHR | CAN_MATRIX2},
+    {"matrix", CAN_MATRIX_F16, ALL_ARITHMETIC | ALL_KHR},
+    {"dot", CAN_DOT, ALL_ARITHMETIC},
+    {"plain", 0, CAN_HALF},
 };
+
+static const struct {
+    const char *name;
+    unsigned hides;
+} maskable[] = {{"bf16", CAN_MATRIX_BF16}, {"f16", CAN_HALF}};
 
 bool is_vulkan_tier(const char *name) {
     for (size_t i = 0; i < COUNT(tiers); i++)
@@ -31,7 +40,10 @@ bool is_vulkan_tier(const char *name) {
 }
 
 bool is_vulkan_feature(const char *name) {
-    return strcasecmp(name, "bf16") == 0;
+    for (size_t i = 0; i < COUNT(maskable); i++)
+        if (strcasecmp(name, maskable[i].name) == 0)
+            return true;
+    return false;
 }
 
 // Every feature struct that matters, chained both to ask a device and to create one.
@@ -98,9 +110,12 @@ enum { MAX_FEATURE_BITS = 20 };
 
 static size_t list_bits(features *f, feature_bit bits[MAX_FEATURE_BITS]) {
     const feature_bit list[] = {
-        {CAN_MATRIX_F16, &f->v12.shaderFloat16},
+        {CAN_HALF, &f->v12.shaderFloat16},
+        {CAN_DOT, &f->v13.shaderIntegerDotProduct},
+        {CAN_DOT | CAN_MATRIX_F16, &f->v13.maintenance4},
+        {CAN_MATRIX_I8, &f->v12.shaderInt8},
+        {CAN_MATRIX_BF16, &f->core.features.shaderInt16},
         {CAN_MATRIX_F16, &f->v12.vulkanMemoryModel},
-        {CAN_MATRIX_F16, &f->v13.maintenance4},
         {CAN_MATRIX_F16, &f->v13.computeFullSubgroups},
 #if HAS_MATRIX_SHADERS
         {CAN_MATRIX_F16, &f->matrix.cooperativeMatrix},
@@ -125,8 +140,8 @@ static size_t list_bits(features *f, feature_bit bits[MAX_FEATURE_BITS]) {
 
 // Each ability builds on the one before it.
 static unsigned consistent(unsigned can) {
-    if (!(can & CAN_MATRIX_F16))
-        return 0;
+    if (!(can & CAN_HALF) || !(can & CAN_MATRIX_F16))
+        return can & ALL_ARITHMETIC;
     return can & CAN_MATRIX_BF16 ? can : can & ~(unsigned)CAN_MATRIX2;
 }
 
@@ -151,6 +166,9 @@ static unsigned ability_of(const VkCooperativeMatrixPropertiesKHR *p) {
     if (p->scope != VK_SCOPE_SUBGROUP_KHR || p->AType != p->BType || p->CType != p->ResultType)
         return 0;
     bool has_f32_sums = p->CType == VK_COMPONENT_TYPE_FLOAT32_KHR;
+    if (p->AType == VK_COMPONENT_TYPE_SINT8_KHR && p->CType == VK_COMPONENT_TYPE_SINT32_KHR)
+        return !p->saturatingAccumulation && p->KSize % 8 == 0 && 32 % p->KSize == 0 ? CAN_MATRIX_I8
+                                                                                     : 0;
     if (p->AType == VK_COMPONENT_TYPE_FLOAT16_KHR && p->CType == p->AType)
         return CAN_MATRIX_F16_SUMS;
 #if HAS_BF16_SHADERS
@@ -183,9 +201,13 @@ static void choose_matrix_shape(abilities *a) {
             a->k = p->KSize;
         }
     unsigned offered = 0;
-    for (const VkCooperativeMatrixPropertiesKHR *p = list; p < list + count; p++)
-        offered |= p->MSize == a->m && p->NSize == a->n && p->KSize == a->k ? ability_of(p) : 0;
-    a->can = (a->can | CAN_MATRIX_F16_SUMS) & (offered | CAN_MATRIX2);
+    for (const VkCooperativeMatrixPropertiesKHR *p = list; p < list + count; p++) {
+        unsigned ability = p->MSize == a->m && p->NSize == a->n ? ability_of(p) : 0;
+        if (ability == CAN_MATRIX_I8)
+            a->byte_k = MAX(a->byte_k, p->KSize);
+        offered |= ability == CAN_MATRIX_I8 || p->KSize == a->k ? ability : 0;
+    }
+    a->can &= offered | ~(unsigned)ALL_KHR;
 }
 #endif
 
@@ -197,8 +219,8 @@ static void choose_tier(abilities *a, features *f, const pumice_device_options *
     if (a->can & CAN_MATRIX_F16)
         choose_matrix_shape(a);
 #endif
-    if (is_masked(options, "bf16"))
-        a->can &= ~(unsigned)CAN_MATRIX_BF16;
+    for (size_t i = 0; i < COUNT(maskable); i++)
+        a->can &= is_masked(options, maskable[i].name) ? ~maskable[i].hides : ~0U;
     for (size_t i = 0; options->tier && i < COUNT(tiers); i++)
         a->can &= strcasecmp(options->tier, tiers[i].name) ? ~0U : tiers[i].allows;
     a->can = consistent(a->can);
@@ -251,7 +273,7 @@ static const char *examine(abilities *a, const pumice_device_options *options) {
     describe(a, &basics);
     if (basics.apiVersion < VK_API_VERSION_1_2)
         return "Vulkan 1.2";
-    bool is_1_3 = basics.apiVersion >= VK_API_VERSION_1_3;
+    bool is_1_3 = a->is_1_3 = basics.apiVersion >= VK_API_VERSION_1_3;
 
     VkPhysicalDeviceVulkan13Properties v13 = {
         .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_PROPERTIES};
@@ -265,7 +287,11 @@ static const char *examine(abilities *a, const pumice_device_options *options) {
     a->largest_allocation = (int64_t)MIN(largest, (uint64_t)INT64_MAX / 2);
 
     features f;
-    a->can = is_1_3 ? consistent(advertised(a->physical)) : 0;
+    // A software driver is fast at nothing, and serves to test the kernel.
+    bool has_fast_dot = v13.integerDotProduct4x8BitPackedSignedAccelerated || a->is_software;
+    a->can = CAN_HALF | CAN_MATRIX_F16_SUMS | CAN_MATRIX_I8 |
+             (HAS_DOT_SHADERS && has_fast_dot ? CAN_DOT : 0);
+    a->can = consistent(a->can | (is_1_3 ? advertised(a->physical) : 0));
     chain_features(&f, is_1_3, a->can);
     vk.GetPhysicalDeviceFeatures2(a->physical, &f.core);
     choose_tier(a, &f, options);
@@ -329,7 +355,7 @@ size_t find_devices(const pumice_device_options *options, abilities *found, size
 
 VkDevice create_logical_device(const abilities *a, error *err) {
     features f;
-    chain_features(&f, a->fills_subgroups || a->sets_subgroup_size, a->can);
+    chain_features(&f, a->is_1_3, a->can);
     f.v12.bufferDeviceAddress = VK_TRUE;
     f.v13.computeFullSubgroups = a->fills_subgroups;
     f.v13.subgroupSizeControl = a->sets_subgroup_size;

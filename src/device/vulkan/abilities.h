@@ -6,10 +6,13 @@
 
 // What kernel rows ask for.
 enum {
-    CAN_MATRIX_F16 = 1,      // KHR cooperative matrices, F16 operands with F32 sums
-    CAN_MATRIX_BF16 = 2,     // the same shape with BF16 operands
-    CAN_MATRIX_F16_SUMS = 4, // the same shape with F16 sums
-    CAN_MATRIX2 = 8,         // workgroup-wide matrices with BF16 operands
+    CAN_HALF = 1,            // F16 arithmetic
+    CAN_DOT = 2,             // fast dot products of four packed bytes
+    CAN_MATRIX_F16 = 4,      // KHR cooperative matrices, F16 operands with F32 sums
+    CAN_MATRIX_F16_SUMS = 8, // the same shape with F16 sums
+    CAN_MATRIX_BF16 = 16,    // the same shape with BF16 operands
+    CAN_MATRIX_I8 = 32,      // the same shape of sums from bytes
+    CAN_MATRIX2 = 64,        // workgroup-wide matrices with BF16 operands
 };
 
 typedef struct {
@@ -17,14 +20,14 @@ typedef struct {
     pumice_device_info info;
     VkPhysicalDeviceLimits limits;
     VkPhysicalDeviceMemoryProperties memory;
-    bool is_discrete, is_software;
+    bool is_discrete, is_software, is_1_3;
     int64_t largest_allocation;
     uint32_t queue_family, timestamp_bits;
 
     unsigned can;
     uint32_t subgroup; // the size that every pipeline is made for
     bool sets_subgroup_size, fills_subgroups;
-    uint32_t m, n, k; // of a cooperative matrix product
+    uint32_t m, n, k, byte_k; // of a cooperative matrix product
 } abilities;
 
 // The devices that can run the plain kernels, in the driver's order or in that of

@@ -36,6 +36,7 @@ macro(probe_feature feature glsl_extension vulkan_extension what)
 endmacro()
 
 set(HAS_PLAIN_SHADERS 1)
+probe_feature(DOT GL_EXT_integer_dot_product VK_KHR_shader_integer_dot_product "the Vulkan tier dot")
 probe_feature(MATRIX GL_KHR_cooperative_matrix VK_KHR_cooperative_matrix "the Vulkan tier matrix")
 probe_feature(BF16 GL_EXT_bfloat16 VK_KHR_shader_bfloat16 "Vulkan's bf16 matrices")
 probe_feature(MATRIX2 GL_EXT_bfloat16 VK_NV_cooperative_matrix2 "the Vulkan tier matrix2")
