@@ -202,8 +202,9 @@ typedef struct {
     const char *model; // see pumice_bench_model_name
     const char *type;  // of the large weights: "bf16", "q8_0", ...
     int width, height;
-    int layers;  // of the encoder and of the diffusion model's main stack; 0 for all
-    int repeats; // the median is reported
+    int layers;        // of the encoder and of the diffusion model's main stack; 0 for all
+    int repeats;       // the median is reported
+    const char *stage; // the one stage to time, as pumice_timing names it; NULL for all
     pumice_device_options devices;
 } pumice_bench_options;
 

@@ -7,7 +7,7 @@ static const double memory_bound_intensity = 8;
 
 typedef struct {
     const pumice_bench_options *options;
-    bool has_heading;
+    bool shows_kernels, has_heading;
     double stage_seconds;
 } bench_table;
 
@@ -15,7 +15,8 @@ static void print_heading(const pumice_bench_options *options) {
     printf("\n%s, %s, %dx%d, ", options->model, options->type, options->width, options->height);
     if (options->layers)
         printf("layers cut to %d, ", options->layers);
-    printf("median of %d. The weights are random.\n", options->repeats);
+    printf("precision %s, median of %d. The weights are random.\n", options->devices.precision,
+           options->repeats);
     printf("%-36s %6s %11s %7s %9s\n", "stage and kernel", "calls", "ms", "share", "rate");
 }
 
@@ -29,6 +30,8 @@ static void print_rate(const pumice_timing *timing) {
 
 static void print_timing(const pumice_timing *timing, void *context) {
     bench_table *table = context;
+    if (timing->kernel && !table->shows_kernels)
+        return;
     if (!table->has_heading)
         print_heading(table->options);
     table->has_heading = true;
@@ -52,6 +55,6 @@ static void print_timing(const pumice_timing *timing, void *context) {
 void bench_command(const settings *chosen, pumice_error *err) {
     pumice_bench_options options = chosen->bench;
     options.devices = chosen->files.devices;
-    bench_table table = {.options = &options};
+    bench_table table = {.options = &options, .shows_kernels = chosen->wants_profile};
     pumice_bench(&options, print_timing, &table, err);
 }

@@ -88,6 +88,9 @@ static const option_row bench_rows[] = {
      INTEGER(bench.layers, 0, 1000)},
     {"--repeats", "N", "Runs of each stage; the median is shown (default: 3)",
      INTEGER(bench.repeats, 1, 1000)},
+    {"--stage", "NAME", "The one stage to time (default: all)", TEXT(bench.stage),
+     .choices = "encode step decode"},
+    {"--profile", NULL, "Show each kernel's time and rate too", SWITCH(wants_profile)},
     {0},
 };
 
@@ -100,6 +103,9 @@ static const option_row device_rows[] = {
      TEXT(files.devices.tier), .key = "tier"},
     {"--mask-features", "LIST", "Device features to leave unused, as in bf16",
      STORED(KIND_LIST, files.devices.mask), .key = "mask-features"},
+    {"--precision", "NAME",
+     "Products in 16 bits or more, in 8, or in 8 where the weights are (default: auto)",
+     TEXT(files.devices.precision), .choices = "exact fast auto", .key = "precision"},
     {"-t --threads", "N", "For the CPU; 0 or less is one per physical core (default: -1)",
      INTEGER(files.devices.threads, INT_MIN, 4096)},
     {"--list-devices", NULL, "Print each device's name, a tab and its description, then exit",

@@ -17,6 +17,7 @@ struct owned_text {
 
 void settings_init(settings *chosen) {
     *chosen = (settings){
+        .files.devices.precision = "auto",
         .request = pumice_image_defaults(),
         .bench = {.model = pumice_bench_model_name(0),
                   .type = "bf16",

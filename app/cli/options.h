@@ -28,6 +28,7 @@ typedef struct {
     sigma_list sigmas;
     float guidance; // only recorded
     pumice_bench_options bench;
+    bool wants_profile;
     const char *output;
     int output_begin_index;
     bool omits_metadata;

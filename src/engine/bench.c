@@ -31,6 +31,11 @@ static const bench_model models[] = {
      {SYNTHETIC_KLEIN_9B, SYNTHETIC_QWEN3_8B, SYNTHETIC_FLUX2_DECODER}},
 };
 
+static const struct {
+    const char *name;
+    network_role role;
+} stages[] = {{"encode", ROLE_TEXT_ENCODER}, {"step", ROLE_DIFFUSION}, {"decode", ROLE_VAE}};
+
 typedef struct {
     const pumice_bench_options *options;
     const bench_model *model;
@@ -162,10 +167,14 @@ void pumice_bench(const pumice_bench_options *options, pumice_timing_function *r
     require_range("the number of layers", options->layers, 0, 1000, err);
 
     placement devices = placement_open(&options->devices, err);
-    if (b.model) {
-        bench_stage(&b, ROLE_TEXT_ENCODER, "encode", devices.of[ROLE_TEXT_ENCODER], err);
-        bench_stage(&b, ROLE_DIFFUSION, "step", devices.of[ROLE_DIFFUSION], err);
-        bench_stage(&b, ROLE_VAE, "decode", devices.of[ROLE_VAE], err);
+    bool is_any_timed = false;
+    for (size_t i = 0; b.model && i < COUNT(stages); i++) {
+        if (options->stage && strcmp(options->stage, stages[i].name) != 0)
+            continue;
+        bench_stage(&b, stages[i].role, stages[i].name, devices.of[stages[i].role], err);
+        is_any_timed = true;
     }
+    if (!is_any_timed && options->stage)
+        fail(err, "there is no stage '%s'; there are encode, step and decode", options->stage);
     placement_close(&devices);
 }

@@ -431,7 +431,7 @@ def test_inspect_agrees_with_the_files_header():
 
 def test_bench_prints_stages_and_their_kernels():
     flags = "--backend cpu -m klein-4b --type q4_0 -W 16 -H 16 --layers 1 --repeats 1"
-    output = succeed("bench", *flags.split())
+    output = succeed("bench", *flags.split(), "--profile")
     assert "The weights are random" in output
     rows = re.findall(
         r"^( *)(\w+) +\d+ +[\d.]+ +[\d.]+%(?: +[\d.]+ (\w+/s))?", output, re.MULTILINE
@@ -439,3 +439,18 @@ def test_bench_prints_stages_and_their_kernels():
     assert [name for indent, name, _ in rows if not indent] == ["encode", "step", "decode"]
     assert {unit for indent, _, unit in rows if indent} == {"TFLOP/s", "GB/s"}
     assert "klein-4b" in refusal("bench", "--model", "absent")
+
+
+def test_bench_times_one_stage_without_its_kernels():
+    flags = "--backend cpu -m klein-4b -W 16 -H 16 --repeats 1 --stage decode --precision exact"
+    output = succeed("bench", *flags.split())
+    assert "precision exact" in output
+    assert re.findall(r"^( *\w+) +\d+ +[\d.]+ +[\d.]+%", output, re.MULTILINE) == ["decode"]
+    assert "encode step decode" in refusal("bench", "--stage", "absent")
+
+
+def test_the_precision_is_checked_and_recorded():
+    assert "exact fast auto" in refusal(*QUICK, "--precision", "half")
+    for flags, name in [([], "auto"), (["--precision", "fast"], "fast")]:
+        draw(*flags)
+        assert recorded()["precision"] == name
