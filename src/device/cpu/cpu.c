@@ -17,13 +17,39 @@ enum { BUFFER_ALIGNMENT = 256, MAX_THREADS = 1024 };
 static const struct {
     const char *name;
     bool (*is_present)(void);
-    const cpu_kernel *kernels;
 } tiers[] = {
 #ifdef __x86_64__
-    {"avx512", host_has_avx512, kernels_avx512},
-    {"avx2", host_has_avx2, kernels_avx2},
+    {"amx", host_has_amx},
+    {"avx512", host_has_avx512},
+    {"avx2", host_has_avx2},
+#elif defined(__aarch64__)
+    {"neon", NULL},
 #endif
-    {"c", NULL, kernels_c},
+    {"c", NULL},
+};
+
+// The kernel table, fastest first.
+static const struct {
+    const cpu_kernel *kernels;
+    const char *tier;
+    bool (*is_present)(void); // what it needs beyond its tier
+    const char *feature;      // that masks it
+} sets[] = {
+#ifdef __x86_64__
+    {kernels_int8_amx, "amx", NULL, NULL},
+    {kernels_bf16_amx, "amx", NULL, "bf16"},
+    {kernels_int8_avx512, "avx512", host_has_avx512_vnni, NULL},
+    {kernels_bf16_avx512, "avx512", host_has_fast_avx512_bf16, "bf16"},
+    {kernels_avx512, "avx512", NULL, NULL},
+    {kernels_int8_avx_vnni, "avx2", host_has_avx_vnni, NULL},
+    {kernels_int8_avx2, "avx2", NULL, NULL},
+    {kernels_avx2, "avx2", NULL, NULL},
+#elif defined(__aarch64__)
+    {kernels_int8_i8mm, "neon", host_has_i8mm, NULL},
+    {kernels_int8_dotprod, "neon", host_has_dotprod, NULL},
+    {kernels_neon, "neon", NULL, NULL},
+#endif
+    {kernels_c, "c", NULL, NULL},
 };
 
 typedef struct {
@@ -33,7 +59,7 @@ typedef struct {
 
 typedef struct {
     device base;
-    size_t tier;
+    bool is_usable[COUNT(sets)];
     int threads;
     buffer *own, *shared; // the workspaces; the second grows to fit what is recorded
 } cpu_device;
@@ -63,8 +89,7 @@ static bool cpu_knows_tier(const char *name) {
 }
 
 static bool cpu_knows_feature(const char *name) {
-    (void)name;
-    return false;
+    return strcasecmp(name, "bf16") == 0;
 }
 
 static size_t cpu_list(pumice_device_info *devices, size_t capacity) {
@@ -130,8 +155,12 @@ static device *cpu_open(size_t index, const pumice_device_options *options, erro
     *dev = (device){.backend = &cpu_backend, .narrow_type = TYPE_F32, .reads_host_memory = true};
     dev->largest_buffer = PTRDIFF_MAX / 8;
     cpu_list(&dev->info, 1);
-    cpu->tier = best_tier(cpu_knows_tier(options->tier) ? tier_named(options->tier) : 0);
-    dev->info.tier = tiers[cpu->tier].name;
+    size_t tier = best_tier(cpu_knows_tier(options->tier) ? tier_named(options->tier) : 0);
+    dev->info.tier = tiers[tier].name;
+    for (size_t i = 0; i < COUNT(sets); i++)
+        cpu->is_usable[i] = tier_named(sets[i].tier) >= tier &&
+                            (!sets[i].is_present || sets[i].is_present()) &&
+                            !(sets[i].feature && is_masked(options, sets[i].feature));
     cpu->threads = options->threads > 0 ? options->threads : host_physical_cores();
 
     cpu->own = cpu_allocate(dev, type_bytes(TYPE_F32, (int64_t)cpu->threads * OWN_FLOATS), err);
@@ -144,16 +173,19 @@ static device *cpu_open(size_t index, const pumice_device_options *options, erro
 }
 
 static const kernel *cpu_kernel_at(const device *dev, size_t index, bool *is_usable) {
-    size_t tier = index / KERNELS_PER_TIER;
-    if (tier >= COUNT(tiers))
-        return NULL;
-    *is_usable = tier >= ((const cpu_device *)dev)->tier;
-    return &tiers[tier].kernels[index % KERNELS_PER_TIER].base;
+    for (size_t i = 0; i < COUNT(sets); i++)
+        for (const cpu_kernel *row = sets[i].kernels; row->run; row++)
+            if (index-- == 0) {
+                *is_usable = ((const cpu_device *)dev)->is_usable[i];
+                return &row->base;
+            }
+    return NULL;
 }
 
 static bool cpu_accepts(const device *dev, const kernel *k, const step *s) {
     (void)dev;
-    return k->op != OP_MATVEC || s->product.out.rows <= MATVEC_ROWS;
+    const cpu_kernel *row = (const cpu_kernel *)k;
+    return !row->accepts || row->accepts(s);
 }
 
 static const cpu_kernel *kernel_of(const step *s) {

@@ -3,7 +3,7 @@
 
 #include "device/step.h"
 
-enum { OWN_FLOATS = 128 << 10 };
+enum { OWN_FLOATS = 3 << 19 };
 
 // Both start on 64 bytes, and hold nothing from one step to the next.
 typedef struct {
@@ -16,9 +16,11 @@ typedef struct {
     // Every thread of the team calls it, and it ends with a barrier.
     void (*run)(const step *s, const workspace *space);
     int64_t (*shared_floats)(const step *s); // NULL for none
+    bool (*accepts)(const step *s);          // NULL for every shape
 } cpu_kernel;
 
-enum { KERNELS_PER_TIER = 9 };
-
-extern const cpu_kernel kernels_c[KERNELS_PER_TIER], kernels_avx2[KERNELS_PER_TIER],
-    kernels_avx512[KERNELS_PER_TIER];
+// Each ends with a row that has no `run`.
+extern const cpu_kernel kernels_c[], kernels_avx2[], kernels_avx512[], kernels_neon[];
+extern const cpu_kernel kernels_int8_avx2[], kernels_int8_avx_vnni[], kernels_int8_avx512[],
+    kernels_int8_amx[], kernels_int8_dotprod[], kernels_int8_i8mm[];
+extern const cpu_kernel kernels_bf16_avx512[], kernels_bf16_amx[];

@@ -9,6 +9,7 @@
 
 #ifdef __x86_64__
 #include <cpuid.h>
+#include <sys/syscall.h>
 
 void host_processor_name(char *name, size_t capacity) {
     unsigned words[13] = {0};
@@ -35,9 +36,55 @@ bool host_has_avx512(void) {
            __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
            __builtin_cpu_supports("avx512vl");
 }
+
+typedef struct {
+    unsigned a, b, c, d;
+} registers;
+
+static registers extended_features(unsigned subleaf) {
+    registers r = {0};
+    __get_cpuid_count(7, subleaf, &r.a, &r.b, &r.c, &r.d);
+    return r;
+}
+
+bool host_has_avx_vnni(void) {
+    enum { AVX_VNNI = 1 << 4 };
+    return host_has_avx2() && (extended_features(1).a & AVX_VNNI);
+}
+
+bool host_has_avx512_vnni(void) {
+    return host_has_avx512() && __builtin_cpu_supports("avx512vnni");
+}
+
+static bool has_avx512_bf16(void) {
+    return host_has_avx512() && __builtin_cpu_supports("avx512bf16");
+}
+
+// Intel's cores multiply no more bf16 than f32 in a cycle.
+bool host_has_fast_avx512_bf16(void) {
+    return has_avx512_bf16() && __builtin_cpu_is("amd");
+}
+
+bool host_has_amx(void) {
+    enum { AMX = 1 << 22 | 1 << 24 | 1 << 25, REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
+    return has_avx512_bf16() && (extended_features(0).d & AMX) == AMX &&
+           syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
+}
 #else
 void host_processor_name(char *name, size_t capacity) {
     snprintf(name, capacity, "this machine's processor");
+}
+#endif
+
+#ifdef __aarch64__
+#include <sys/auxv.h>
+
+bool host_has_dotprod(void) {
+    return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+}
+
+bool host_has_i8mm(void) {
+    return host_has_dotprod() && (getauxval(AT_HWCAP2) & HWCAP2_I8MM);
 }
 #endif
 

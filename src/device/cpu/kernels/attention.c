@@ -1,14 +1,8 @@
 // Flash attention. Queries lie across the lanes, so the softmax needs no sum across a vector, and
 // its probabilities are already a packed panel for the product with the values.
-#include <math.h>
+#include "device/cpu/kernels/attention.h"
 
-#include "device/cpu/kernels/tile.h"
-
-enum {
-    BLOCK_QUERIES = 288,
-    BLOCK_KEYS = 128,
-    KEY_STRIDE = MAX_HEAD_SIZE + 16, // keeps a column's numbers in different cache sets
-};
+enum { KEY_STRIDE = MAX_HEAD_SIZE + 16 }; // keeps a column's numbers in different cache sets
 
 typedef struct {
     float queries[BLOCK_QUERIES * MAX_HEAD_SIZE]; // for each panel, [head size][width]
@@ -53,13 +47,6 @@ __attribute__((noinline)) static void score_keys(attention_space *w, panel p, in
         multiply_tile(w->scores + key * p.width, w->queries + p.first * size, p.width,
                       (tile_rows){w->keys[key], KEY_STRIDE, 1}, size, true);
     }
-}
-
-// Lane 0 sees the keys up to `last_seen`, and each later lane one more.
-static void hide_future(attention_space *w, panel p, int keys, int last_seen) {
-    for (int key = MAX(0, last_seen + 1); key < keys; key++)
-        for (int lane = 0; lane < MIN(key - last_seen, p.width); lane++)
-            w->scores[key * p.width + lane] = -INFINITY;
 }
 
 // Turns scores into weights relative to the largest so far, and shrinks earlier sums to match.
@@ -109,23 +96,6 @@ __attribute__((noinline)) static void add_values(attention_space *w, panel p, in
                       (tile_rows){values + i, 1, KEY_STRIDE}, keys, false);
 }
 
-static void store_panel(const attention_step *a, const attention_space *w, panel p, int first_query,
-                        int col) {
-    for (int lane = 0; lane < p.width; lane += LANES) {
-        int query = first_query + p.first + lane, rows = MIN(LANES, a->out.rows - query);
-        const float *sums = w->sums + p.first * a->head_size + lane;
-        vec factor = scale_of(&a->v, 0) / load(w->total + p.first + lane);
-        for (int first = 0; first < a->head_size; first += LANES) {
-            vec square[LANES];
-            for (int i = 0; i < LANES; i++)
-                square[i] = load(sums + (first + i) * p.width) * factor;
-            transpose(square);
-            for (int i = 0; i < rows; i++)
-                store(row_at(&a->out, query + i) + col + first, square[i]);
-        }
-    }
-}
-
 static void attend(const attention_step *a, attention_space *w, int head, int first_query,
                    int lanes) {
     int size = a->head_size, key_col = head / (a->q.cols / a->k.cols) * size;
@@ -154,23 +124,25 @@ static void attend(const attention_step *a, attention_space *w, int head, int fi
             if (keys <= 0)
                 continue;
             score_keys(w, p, size, keys, &ahead);
-            hide_future(w, p, keys, last_seen);
+            hide_future(w->scores, p.width, keys, last_seen);
             weigh_scores(w, p, size, keys);
             add_values(w, p, size, keys);
         }
     }
 
-    for (int index = 0; index < panels; index++)
-        store_panel(a, w, panel_at(lanes, index), first_query, head * size);
+    for (int index = 0; index < panels; index++) {
+        panel p = panel_at(lanes, index);
+        store_attended(a, w->sums + p.first * size, w->total + p.first, p.width,
+                       first_query + p.first, head);
+    }
 }
 
 void run_attention(const step *s, const workspace *space) {
     const attention_step *a = &s->attention;
-    int vectors = parts_needed(a->q.rows, LANES), blocks = parts_needed(a->q.rows, BLOCK_QUERIES);
+    int blocks = parts_needed(a->q.rows, BLOCK_QUERIES);
 #pragma omp for schedule(dynamic)
     for (int i = 0; i < a->q.cols / a->head_size * blocks; i++) {
-        int first = start_of_part(vectors, blocks, i % blocks) * LANES;
-        int last = start_of_part(vectors, blocks, i % blocks + 1) * LANES;
-        attend(a, (attention_space *)space->own, i / blocks, first, last - first);
+        panel queries = even_panel(a->q.rows, blocks, i % blocks);
+        attend(a, (attention_space *)space->own, i / blocks, queries.first, queries.width);
     }
 }

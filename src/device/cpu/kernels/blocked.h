@@ -9,6 +9,8 @@
 
 #define multiply_blocked TIERED(multiply_blocked)
 #define slab_floats TIERED(slab_floats)
+#define product_job TIERED(product_job)
+#define convolution_job TIERED(convolution_job)
 
 // The finished sums of one panel and one block.
 typedef struct {
@@ -28,6 +30,9 @@ typedef struct {
     void (*expect_row)(const product_step *p, int source, int row, int first, int count);
     void (*finish)(const product_step *p, const block_sums *block);
 } blocked_product;
+
+blocked_product product_job(const product_step *p);
+blocked_product convolution_job(const product_step *p);
 
 void multiply_blocked(const blocked_product *job, const workspace *space);
 

@@ -44,10 +44,13 @@ int64_t convolution_shared_floats(const step *s) {
     return slab_floats(&s->product.w.values);
 }
 
-void run_convolution(const step *s, const workspace *space) {
-    const product_step *p = &s->product;
+blocked_product convolution_job(const product_step *p) {
     int points = p->window.grid_height * p->window.grid_width;
-    blocked_product job = {p, &p->w, points, 1, gather_window, NULL, finish_convolution};
+    return (blocked_product){p, &p->w, points, 1, gather_window, NULL, finish_convolution};
+}
+
+void run_convolution(const step *s, const workspace *space) {
+    blocked_product job = convolution_job(&s->product);
     multiply_blocked(&job, space);
 }
 

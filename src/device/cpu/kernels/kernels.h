@@ -10,6 +10,8 @@
 #define JOINED(name, tier) name##_##tier
 #define JOIN(name, tier) JOINED(name, tier)
 #define TIERED(name) JOIN(name, TIER)
+#define QUOTED(name) #name
+#define QUOTE(name) QUOTED(name)
 
 #define run_product TIERED(run_product)
 #define run_matvec TIERED(run_matvec)

@@ -55,10 +55,13 @@ int64_t product_shared_floats(const step *s) {
     return slab_floats(&s->product.x.values);
 }
 
+blocked_product product_job(const product_step *p) {
+    return (blocked_product){p,          &p->x,      p->out.cols,   source_count(p),
+                             decode_row, expect_row, finish_product};
+}
+
 void run_product(const step *s, const workspace *space) {
-    const product_step *p = &s->product;
-    blocked_product job = {p,          &p->x,      p->out.cols,   source_count(p),
-                           decode_row, expect_row, finish_product};
+    blocked_product job = product_job(&s->product);
     multiply_blocked(&job, space);
 }
 

@@ -17,10 +17,14 @@ static inline int panel_count(int lanes) {
 }
 
 // Widths are evened out, since a panel of one vector cannot keep the multipliers busy.
-static inline panel panel_at(int lanes, int index) {
-    int vectors = parts_needed(lanes, LANES), count = panel_count(lanes);
+static inline panel even_panel(int lanes, int count, int index) {
+    int vectors = parts_needed(lanes, LANES);
     int first = start_of_part(vectors, count, index) * LANES;
     return (panel){first, start_of_part(vectors, count, index + 1) * LANES - first};
+}
+
+static inline panel panel_at(int lanes, int index) {
+    return even_panel(lanes, panel_count(lanes), index);
 }
 
 // Packs `depth` columns of the rows from `first_row`, each times `factor` and its scale. Rows past

@@ -1,4 +1,4 @@
-// The words of vector_c.h in AVX2, with FMA and F16C.
+// The words of vector_c.h in AVX2, with FMA and F16C, and those that 8-bit products add.
 #pragma once
 
 #include <immintrin.h>
@@ -74,4 +74,25 @@ static inline void transpose(vec v[LANES]) {
         v[i] = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x20);
         v[i + 4] = _mm256_permute2f128_ps(quads[i], quads[i + 4], 0x31);
     }
+}
+
+// Lane i takes lane i ^ distance, for a power of two.
+static inline vec swap_lanes(vec v, int distance) {
+    if (distance == 1)
+        return _mm256_permute_ps(v, 0xB1);
+    return distance == 2 ? _mm256_permute_ps(v, 0x4E) : _mm256_permute2f128_ps(v, v, 1);
+}
+
+static inline vec larger_magnitude(vec a, vec b) {
+    return larger((vec)((ivec)a & INT32_MAX), (vec)((ivec)b & INT32_MAX));
+}
+
+static inline ivec nearest(vec v) {
+    return (ivec)_mm256_cvtps_epi32(v);
+}
+
+// Numbers that fit a signed byte, in an order of the layer's choosing.
+static inline ivec pack_bytes(const ivec v[4]) {
+    return (ivec)_mm256_packs_epi16(_mm256_packs_epi32((__m256i)v[0], (__m256i)v[1]),
+                                    _mm256_packs_epi32((__m256i)v[2], (__m256i)v[3]));
 }

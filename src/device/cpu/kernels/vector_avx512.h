@@ -1,4 +1,4 @@
-// The words of vector_c.h in AVX-512.
+// The words of vector_avx2.h in AVX-512.
 #pragma once
 
 #include <immintrin.h>
@@ -70,4 +70,24 @@ static inline void transpose(vec v[LANES]) {
         for (int i = 0; i < LANES; i++)
             v[i] = mixed[i];
     }
+}
+
+static inline vec swap_lanes(vec v, int distance) {
+    if (distance < 4)
+        return distance == 1 ? _mm512_permute_ps(v, 0xB1) : _mm512_permute_ps(v, 0x4E);
+    return distance == 4 ? _mm512_shuffle_f32x4(v, v, 0xB1) : _mm512_shuffle_f32x4(v, v, 0x4E);
+}
+
+static inline vec larger_magnitude(vec a, vec b) {
+    enum { LARGER_MAGNITUDE = 3, NO_SIGN = 8 };
+    return _mm512_range_ps(a, b, LARGER_MAGNITUDE | NO_SIGN);
+}
+
+static inline ivec nearest(vec v) {
+    return (ivec)_mm512_cvtps_epi32(v);
+}
+
+static inline ivec pack_bytes(const ivec v[4]) {
+    return (ivec)_mm512_packs_epi16(_mm512_packs_epi32((__m512i)v[0], (__m512i)v[1]),
+                                    _mm512_packs_epi32((__m512i)v[2], (__m512i)v[3]));
 }
