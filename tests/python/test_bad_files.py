@@ -304,7 +304,7 @@ def with_changes(folder, network, change):
     ],
 )
 def test_nan_names_its_stage(device, files, refusal, folder, role, name, causes, value):
-    device.skip_if_software_unless(np.isnan(value))
+    device.skip_if_software_unless(np.isnan(value) and "to_k" in name)
     path = with_changes(folder, getattr(Z_IMAGE, role), lambda w: w[name].put(5, value))
     flags = [*files.flags(**{role: path}), "-W", 16, "-H", 16]
     assert_names(refusal(*flags, device=device, has_sampled=role == "vae"), "NaN", *causes)

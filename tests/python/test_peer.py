@@ -31,6 +31,7 @@ def stored_pictures(model, case):
 def test_picture(device, peer_files, measured, model, case):
     if device.is_slow and case != "eta-sigmas":
         pytest.skip("samplers run on the host, so on a slow device one case stands for all")
+    device.skip_if_software_unless((model == "klein-4b") == (device.tier == "plain"))
     flags = peer.case_flags(model, case)
     assert shlex.join(flags) in MANIFEST["commands"][f"{model}.{case}"]
     pictures = draw_batch(*peer_files[model].flags(), *flags, device=device)

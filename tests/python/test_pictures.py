@@ -32,6 +32,7 @@ def check(measured):
 )
 def test_picture(device, small_files, check, model, file_type, planted):
     device.skip_if_software_unless(planted == (file_type != "BF16"))
+    device.skip_if_software_unless(file_type != "Q4_0" or device.tier == "plain")
     files, request = small_files(model, file_type, planted), Request()
     picture = draw(*files.flags(), *request.flags(), device=device)
     check(picture, reference.draw(files, request), file_type)
