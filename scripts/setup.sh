@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
-# Installs what is missing for `build` or for `test`, and does nothing when all is there.
+# Installs what is missing for `build`, `test` or `radv`, and does nothing when all is there.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-goal=${1:?usage: scripts/setup.sh build|test}
+goal=${1:?usage: scripts/setup.sh build|test|radv}
 
 debian=(ca-certificates cmake gcc libc6-dev ninja-build pkg-config libcurl4-openssl-dev
     libjansson-dev libjpeg-dev libpcre2-dev libpng-dev libssl-dev libutf8proc-dev libvulkan1
@@ -22,6 +22,8 @@ if [[ $goal == test ]]; then
         fonts-noto-color-emoji unicode-cldr-core)
     conda_vulkan+=(libvulkan-loader mesa-lavapipe vulkan-validation-layers)
     debian_without_conda+=(mesa-vulkan-drivers vulkan-validationlayers python3-venv)
+elif [[ $goal == radv ]]; then
+    debian+=(libcmocka-dev mesa-vulkan-drivers)
 fi
 
 install_from_debian() {

@@ -24,11 +24,18 @@ endforeach()
 
 # Each tests/tools/NAME.c is a program through which the Python tests reach inside the library.
 file(GLOB tools CONFIGURE_DEPENDS tools/*.c)
+if(NOT PUMICE_VULKAN)
+    list(FILTER tools EXCLUDE REGEX "/shader_report\\.c$")
+endif()
 foreach(source ${tools})
     get_filename_component(name ${source} NAME_WE)
     add_executable(${name} ${source})
     target_link_libraries(${name} PRIVATE pumice_engine)
 endforeach()
+if(TARGET shader_report)
+    target_include_directories(shader_report SYSTEM
+        PRIVATE $<TARGET_PROPERTY:pumice_device,INCLUDE_DIRECTORIES>)
+endif()
 
 # Every kernel row against an f64 reference, and its speed. It needs no test framework, so that it
 # links in bare cross builds.

@@ -1,0 +1,236 @@
+// shader_report [--tier NAME] [--mask FEATURES]
+// Compiles, on a RADV device, every pipeline that the planner picks for a Z-Image step and a VAE
+// decode of the true size, and prints what each uses. Fails if any spills. It allocates and runs
+// nothing on the device, so the driver's stand-in for an absent card will do.
+#include <dlfcn.h>
+#include <getopt.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "device/vulkan/gpu.h"
+#include "image/stages.h"
+#include "weights/synthetic.h"
+
+enum { LATENT_SIDE = 128, TEXT_ROWS = 24, MAX_EXTENSIONS = 32, MAX_STATISTICS = 64 };
+
+// As RADV names them.
+static const struct {
+    const char *name, *heading;
+    bool must_be_zero;
+} columns[] = {
+    {"VGPRs", "VGPRs", false},
+    {"SGPRs", "SGPRs", false},
+    {"Spilled VGPRs", "V spill", true},
+    {"Spilled SGPRs", "S spill", true},
+    {"Scratch size", "scratch", true},
+    {"LDS size", "shared", false},
+    {"Subgroups per SIMD", "waves", false},
+};
+
+typedef struct {
+    const gpu_kernel *kernel;
+    launch first;
+} variant;
+
+typedef LIST(variant) variant_list;
+
+static vulkan_api driver; // `vk`, before two of its functions are wrapped
+
+static VkResult create_device(VkPhysicalDevice physical, const VkDeviceCreateInfo *info,
+                              const VkAllocationCallbacks *allocator, VkDevice *made) {
+    const char *names[MAX_EXTENSIONS] = {VK_KHR_PIPELINE_EXECUTABLE_PROPERTIES_EXTENSION_NAME};
+    if (info->enabledExtensionCount >= MAX_EXTENSIONS)
+        return VK_ERROR_TOO_MANY_OBJECTS;
+    for (uint32_t i = 0; i < info->enabledExtensionCount; i++)
+        names[i + 1] = info->ppEnabledExtensionNames[i];
+    VkPhysicalDevicePipelineExecutablePropertiesFeaturesKHR feature = {
+        VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_PIPELINE_EXECUTABLE_PROPERTIES_FEATURES_KHR,
+        (void *)info->pNext, VK_TRUE};
+    VkDeviceCreateInfo extended = *info;
+    extended.pNext = &feature;
+    extended.enabledExtensionCount++;
+    extended.ppEnabledExtensionNames = names;
+    return driver.CreateDevice(physical, &extended, allocator, made);
+}
+
+static VkResult create_pipelines(VkDevice logical, VkPipelineCache cache, uint32_t count,
+                                 const VkComputePipelineCreateInfo *infos,
+                                 const VkAllocationCallbacks *allocator, VkPipeline *made) {
+    VkResult result = VK_SUCCESS;
+    for (uint32_t i = 0; i < count && result == VK_SUCCESS; i++) {
+        VkComputePipelineCreateInfo info = infos[i];
+        info.flags |= VK_PIPELINE_CREATE_CAPTURE_STATISTICS_BIT_KHR;
+        result = driver.CreateComputePipelines(logical, cache, 1, &info, allocator, &made[i]);
+    }
+    return result;
+}
+
+// Only as much of a device as planning and compiling need: the stand-in cannot make a fence.
+static void open_compiler(gpu *g, const pumice_device_options *options, error *err) {
+    if (!find_devices(options, &g->abilities, 1) ||
+        !strstr(g->abilities.info.description, "RADV")) {
+        fail(err, "the first Vulkan device is not RADV's; see `make radv`");
+        return;
+    }
+    driver = vk;
+    vk.CreateDevice = create_device;
+    vk.CreateComputePipelines = create_pipelines;
+    g->base = (device){.backend = &vulkan_backend,
+                       .info = g->abilities.info,
+                       .largest_buffer = INT32_MAX,
+                       .narrow_type = TYPE_BF16};
+    g->base.info.memory = INT64_MAX;
+    g->logical = create_logical_device(&g->abilities, err);
+    pipelines_open(g, err);
+}
+
+static void add_variant(variant_list *list, const variant *v, error *err) {
+    const pipeline_key *key = &v->first.key;
+    for (const variant *other = list->items; other < list->items + list->count; other++)
+        if (other->kernel == v->kernel &&
+            memcmp(other->first.key.constants, key->constants, sizeof key->constants) == 0)
+            return;
+    variant *added = LIST_ADD(list, err);
+    if (added)
+        *added = *v;
+}
+
+static void add_steps(const gpu *g, const plan *p, variant_list *list, error *err) {
+    size_t count;
+    const step *steps = plan_repeated_steps(p, &count);
+    for (const step *s = steps; s < steps + count; s++) {
+        const gpu_kernel *k = (const gpu_kernel *)s->kernel;
+        launch passes[MAX_PASSES] = {0};
+        for (int i = 0, pass_count = k->prepare(&g->abilities, s, passes); i < pass_count; i++) {
+            passes[i].key.code = k->code;
+            passes[i].key.constants[1] = g->abilities.subgroup;
+            add_variant(list, &(variant){k, passes[i]}, err);
+        }
+    }
+}
+
+static void add_network(gpu *g, network_role role, value_type type, variant_list *list,
+                        error *err) {
+    synthetic_kind kind = role == ROLE_VAE ? SYNTHETIC_FLUX1_DECODER : SYNTHETIC_Z_IMAGE;
+    checkpoint *file = checkpoint_synthetic(kind, type, role == ROLE_VAE ? 0 : 2, err);
+    module m = {file ? checkpoint_network(file, role, err) : NULL, &g->base};
+    latent_shape latent = {z_image_family.channels, LATENT_SIDE, LATENT_SIDE};
+    static const precision precisions[] = {PRECISION_EXACT, PRECISION_FAST};
+    for (size_t i = 0; i < COUNT(precisions) && !failed(err); i++) {
+        g->base.precision = precisions[i];
+        stage s = role == ROLE_VAE ? decoder_compile(m, latent, err)
+                                   : denoiser_compile(m, latent, TEXT_ROWS, err);
+        if (!failed(err))
+            add_steps(g, s.plan, list, err);
+        stage_free(&s);
+    }
+    checkpoint_close(file);
+}
+
+static PFN_vkGetPipelineExecutableStatisticsKHR statistics_function(void) {
+    void *symbol = dlsym(dlopen("libvulkan.so.1", RTLD_NOW), "vkGetInstanceProcAddr");
+    PFN_vkGetInstanceProcAddr find;
+    memcpy(&find, &symbol, sizeof find);
+    return (PFN_vkGetPipelineExecutableStatisticsKHR)find(vk.instance,
+                                                          "vkGetPipelineExecutableStatisticsKHR");
+}
+
+static void read_statistics(const gpu *g, VkPipeline pipeline, uint64_t *values, error *err) {
+    VkPipelineExecutableStatisticKHR all[MAX_STATISTICS];
+    uint32_t count = COUNT(all);
+    for (uint32_t i = 0; i < count; i++)
+        all[i] = (VkPipelineExecutableStatisticKHR){
+            .sType = VK_STRUCTURE_TYPE_PIPELINE_EXECUTABLE_STATISTIC_KHR};
+    VkPipelineExecutableInfoKHR info = {VK_STRUCTURE_TYPE_PIPELINE_EXECUTABLE_INFO_KHR,
+                                        .pipeline = pipeline};
+    vulkan_check(statistics_function()(g->logical, &info, &count, all), "reading statistics", err);
+    for (size_t c = 0; c < COUNT(columns) && !failed(err); c++) {
+        uint32_t i = 0;
+        while (i < count && strcmp(all[i].name, columns[c].name) != 0)
+            i++;
+        if (i == count)
+            fail(err, "the driver does not report '%s'", columns[c].name);
+        else
+            values[c] = all[i].value.u64;
+    }
+}
+
+static void print_constants(const pipeline_key *key) {
+    for (int i = 2; i < MAX_CONSTANTS; i++)
+        if (key->constants[i])
+            printf(" %d=%u", i, key->constants[i]);
+}
+
+// Returns whether it spills.
+static bool print_variant(gpu *g, variant *v, error *err) {
+    uint64_t values[COUNT(columns)] = {0};
+    pipelines_provide(g, &v->first, 1, err);
+    if (!failed(err))
+        read_statistics(g, v->first.pipeline, values, err);
+    if (failed(err))
+        return false;
+    bool spills = false;
+    printf("%-24s %7u", v->kernel->base.name, v->first.key.constants[0]);
+    for (size_t c = 0; c < COUNT(columns); c++) {
+        printf(" %7llu", (unsigned long long)values[c]);
+        spills |= columns[c].must_be_zero && values[c];
+    }
+    putchar(' ');
+    print_constants(&v->first.key);
+    puts(spills ? "  SPILLS" : "");
+    return spills;
+}
+
+static void print_report(gpu *g, variant_list *list, error *err) {
+    const abilities *a = &g->abilities;
+    printf("\n%s, tier %s, subgroups of %u\n%-24s %7s", a->info.description, a->info.tier,
+           a->subgroup, "kernel", "threads");
+    for (size_t c = 0; c < COUNT(columns); c++)
+        printf(" %7s", columns[c].heading);
+    puts("  constants");
+
+    int spilling = 0;
+    const gpu_kernel *k;
+    for (size_t row = 0; (k = gpu_kernel_at(row)); row++)
+        for (size_t i = 0; i < list->count && !failed(err); i++)
+            if (list->items[i].kernel == k)
+                spilling += print_variant(g, &list->items[i], err);
+    if (spilling)
+        fail(err, "%d of %zu pipelines spill", spilling, list->count);
+}
+
+int main(int argc, char **argv) {
+    static const struct option flags[] = {
+        {"tier", required_argument, NULL, 't'}, {"mask", required_argument, NULL, 'm'}, {0}};
+    pumice_device_options options = {0};
+    int letter;
+    while ((letter = getopt_long(argc, argv, "", flags, NULL)) == 't' || letter == 'm')
+        *(letter == 't' ? &options.tier : &options.mask) = optarg;
+    if (letter != -1 || optind != argc || (options.tier && !is_vulkan_tier(options.tier))) {
+        fputs("usage: shader_report [--tier NAME] [--mask FEATURES]\n", stderr);
+        return 2;
+    }
+    setvbuf(stdout, NULL, _IOLBF, BUFSIZ);
+
+    error err = {0};
+    gpu g = {0};
+    variant_list list = {0};
+    open_compiler(&g, &options, &err);
+    static const value_type types[] = {TYPE_BF16, TYPE_Q8_0, TYPE_Q4_0};
+    for (size_t i = 0; i < COUNT(types) && !failed(&err); i++)
+        add_network(&g, ROLE_DIFFUSION, types[i], &list, &err);
+    if (!failed(&err))
+        add_network(&g, ROLE_VAE, TYPE_F32, &list, &err);
+    if (!failed(&err))
+        print_report(&g, &list, &err);
+
+    free(list.items);
+    if (g.logical) {
+        pipelines_close(&g);
+        vk.DestroyDevice(g.logical, NULL);
+    }
+    if (failed(&err))
+        fprintf(stderr, "shader_report: %s\n", err.message);
+    return failed(&err);
+}
