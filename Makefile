@@ -2,7 +2,7 @@
 
 export CMAKE_GENERATOR ?= Ninja
 
-.PHONY: all run test clean
+.PHONY: all run test bench radv clean
 
 all:
 	@scripts/setup.sh build
@@ -18,6 +18,16 @@ run: all
 test:
 	@scripts/setup.sh test
 	@scripts/test.sh
+
+bench: all
+	@scripts/setup.sh test
+	@.tools/python/bin/python bench/compare.py $(ARGS)
+
+radv:
+	@scripts/setup.sh radv
+	@cmake -S . -B build -DPUMICE_TESTS=ON
+	@cmake --build build --target shader_report
+	@scripts/radv.sh $(CHIPS)
 
 clean:
 	rm -rf build

@@ -83,6 +83,8 @@ static pumice_image_model *open_model(settings *job, file_path *paths, pumice_er
 
 static bool show_step(const pumice_progress *progress, void *context) {
     const pumice_image_request *request = context;
+    if (progress->stage == PUMICE_DECODING && progress->done == progress->total)
+        say(SAY_DEBUG, "latent %d decoded, taking %.3fs", progress->picture + 1, progress->seconds);
     if (progress->stage != PUMICE_SAMPLING || progress->done == 0)
         return true;
     double seconds = progress->seconds;
