@@ -73,6 +73,9 @@ typedef struct {
     // "exact" multiplies in 16 bits or more, and "fast" in 8 bits in the large layers. "auto" or
     // NULL is fast for the layers that are stored in 8 bits or fewer, and exact for the rest.
     const char *precision;
+    // Where compiled kernels and their timings are kept between runs; it may be deleted at any
+    // time. With NULL nothing is kept, and kernels are not timed.
+    const char *cache_folder;
     int threads; // for the CPU; 0 or less means one per physical core
 } pumice_device_options;
 

@@ -60,6 +60,17 @@ bool path_exists(const char *path) {
     return access(path, F_OK) == 0;
 }
 
+file_path cache_folder(const char *below) {
+    pumice_error too_long = {0};
+    const char *cache = environment_value("XDG_CACHE_HOME"), *home = environment_value("HOME");
+    file_path path = make_path(&too_long, "%s%s/pumice/%s",
+                               cache  ? cache
+                               : home ? home
+                                      : "",
+                               cache ? "" : "/.cache", below);
+    return (cache || home) && !failed(&too_long) ? path : (file_path){""};
+}
+
 void make_folders(const char *folder, pumice_error *err) {
     file_path path = make_path(err, "%s/", folder);
     for (char *end = strchr(path.text + 1, '/'); end && !failed(err); end = strchr(end + 1, '/')) {

@@ -30,6 +30,9 @@ file_path folder_of(const char *path); // "." if it names none
 file_path name_of(const char *path);   // the last part, without any separator after it
 bool path_exists(const char *path);
 
+// Where downloads and compiled kernels are kept; empty if the user has no home.
+file_path cache_folder(const char *below);
+
 // Creates the folder and those above it.
 void make_folders(const char *folder, pumice_error *err);
 

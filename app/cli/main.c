@@ -72,6 +72,10 @@ static void run(int count, char **arguments, settings *chosen, pumice_error *err
     if (failed(err))
         return;
 
+    static file_path kernels;
+    kernels = cache_folder("kernels");
+    chosen->files.devices.cache_folder = *kernels.text ? kernels.text : NULL;
+
     if (chosen->wants_help && !words)
         print_overview();
     if (chosen->wants_help)

@@ -61,18 +61,11 @@ const char *set_names(void) {
 }
 
 file_path models_folder(pumice_error *err) {
-    static const struct {
-        const char *variable, *below;
-    } places[] = {
-        {"PUMICE_MODELS", ""},
-        {"XDG_CACHE_HOME", "/pumice/models"},
-        {"HOME", "/.cache/pumice/models"},
-    };
-    for (size_t i = 0; i < COUNT(places); i++)
-        if (environment_value(places[i].variable))
-            return make_path(err, "%s%s", environment_value(places[i].variable), places[i].below);
-    refuse(err, "there is no folder for models; set PUMICE_MODELS to one");
-    return (file_path){""};
+    const char *chosen = environment_value("PUMICE_MODELS");
+    file_path folder = chosen ? make_path(err, "%s", chosen) : cache_folder("models");
+    if (!*folder.text)
+        refuse(err, "there is no folder for models; set PUMICE_MODELS to one");
+    return folder;
 }
 
 // share/ is beside the program in a build folder, and beside its bin/ once it is installed.

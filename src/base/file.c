@@ -55,6 +55,18 @@ const char *path_base_name(const char *path) {
     return separator ? separator + 1 : path;
 }
 
+void make_parents(const char *path, error *err) {
+    arena pool = {0};
+    char *prefix = failed(err) ? NULL : arena_text(&pool, path, strlen(path), err);
+    for (char *end = prefix; end && *end && !failed(err) && (end = strchr(end + 1, '/'));) {
+        *end = '\0';
+        if (mkdir(prefix, 0777) != 0 && !is_folder(prefix))
+            fail(err, "cannot create the folder %s: %s", prefix, strerror(errno));
+        *end = '/';
+    }
+    arena_free(&pool);
+}
+
 new_file file_create(const char *path, error *err) {
     static atomic_uint serial;
     // A short name of its own, since `path` may already be as long as a name can be.

@@ -20,6 +20,9 @@ bool is_folder(const char *path);
 // The part after the last separator.
 const char *path_base_name(const char *path);
 
+// Creates the folders above `path` that are missing.
+void make_parents(const char *path, error *err);
+
 // A file being written under a temporary name beside `path`.
 typedef struct {
     FILE *stream;

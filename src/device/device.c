@@ -184,6 +184,11 @@ void device_read(device *dev, buffer *from, int64_t offset, void *bytes, int64_t
         dev->backend->read(dev, from, offset, bytes, size, err);
 }
 
+void device_foresee(device *dev, const step *steps, size_t count) {
+    if (dev->backend->foresee)
+        dev->backend->foresee(dev, steps, count);
+}
+
 program *device_record(device *dev, const step *steps, size_t count, error *err) {
     return failed(err) ? NULL : dev->backend->record(dev, steps, count, err);
 }

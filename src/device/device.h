@@ -25,6 +25,7 @@ struct device {
     // F32 alone, or BF16, which means that activations may be F32, BF16 or F16.
     value_type narrow_type;
     bool reads_host_memory; // a host pointer is an address, so mapped weights need no copy
+    char *cache_stem;       // the start of the paths of this device's cache files, or NULL
     precision precision;    // what the planner may ask for
 };
 
@@ -52,6 +53,9 @@ typedef struct device_backend {
     // Whether a usable kernel takes a step of this shape. It looks at no type or address.
     bool (*accepts)(const device *dev, const kernel *k, const step *s);
 
+    // A hint, which may be NULL: steps like these will be recorded. Their addresses are not final,
+    // but have their final alignment.
+    void (*foresee)(device *dev, const step *steps, size_t count);
     // Steps run as if one after another. The program keeps its own copy of them.
     program *(*record)(device *dev, const step *steps, size_t count, error *err);
     // Returns when all is done. `seconds`, unless NULL, receives each step's time.
@@ -82,6 +86,7 @@ void device_write(device *dev, buffer *to, int64_t offset, const void *bytes, in
                   error *err);
 void device_read(device *dev, buffer *from, int64_t offset, void *bytes, int64_t size, error *err);
 
+void device_foresee(device *dev, const step *steps, size_t count);
 program *device_record(device *dev, const step *steps, size_t count, error *err);
 void device_run(device *dev, program *steps, double *seconds, error *err);
 void device_discard(device *dev, program *steps);

@@ -27,10 +27,12 @@ step_matrices matrices_of(step *s) {
         note(&list, &s->product.out, true);
         break;
     case OP_DECODE:
+    case OP_QUANTISE:
     case OP_SOFTMAX:
     case OP_TRANSPOSE:
         note_scaled(&list, &s->unary.in);
         note(&list, &s->unary.out, true);
+        note(&list, &s->unary.out_scale, true);
         break;
     case OP_FILTER:
         note_scaled(&list, &s->filter.in);

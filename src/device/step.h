@@ -32,6 +32,7 @@ typedef enum {
     OP_MATVEC,      // product, for at most MATVEC_ROWS rows of F32, from stored weights
     OP_CONVOLUTION, // product, with a window
     OP_DECODE,      // unary: stored weights to an operand, scale applied
+    OP_QUANTISE,    // unary: stored weights or an activation to an I8 operand
     OP_FILTER,      // filter
     OP_ROWS,        // rows
     OP_ATTENTION,   // attention
@@ -74,9 +75,14 @@ typedef struct {
 // in which one channel in 500 is 100 times larger.
 enum { ROTATION_BLOCK = 256 };
 
+// Only OP_DECODE and OP_QUANTISE read a scale, and only OP_QUANTISE writes one.
+//
+// OP_QUANTISE multiplies each run of ROTATION_BLOCK columns by the fourth Kronecker power of
+// J / 2 - I, where J is 4 x 4 ones, and rounds each row to whole numbers whose largest magnitude is
+// 127. A row that holds a NaN gets a scale that is not finite. It has at most MAX_ROW_SPAN columns.
 typedef struct {
-    scaled_matrix in; // only OP_DECODE has a scale
-    matrix out;
+    scaled_matrix in;
+    matrix out, out_scale;
 } unary_step;
 
 // Stored convolution weights, [outputs, channels * size * size] in PyTorch's order, to the layout
@@ -176,6 +182,7 @@ typedef struct {
     value_type operand;
     bool reads_stored_weights; // w may have any type, and a scale
     bool is_8_bit;             // only for products that allow it
+    bool is_variant;           // another tiling of the row before it, which gives the same bytes
 } kernel;
 
 typedef struct {

@@ -175,7 +175,7 @@ static int fill_sigmas(job *j, error *err) {
         return r->steps;
     }
     float shift = j->family->is_shift_logarithm ? expf(r->flow_shift) : r->flow_shift;
-    int tokens = j->sides[POSITIVE].denoiser.input->rows;
+    int tokens = j->shape.height * j->shape.width; // latent cells, as stable-diffusion.cpp counts
     return schedule_fill(r->scheduler, (schedule_options){r->steps, shift, tokens}, j->sigmas, err);
 }
 

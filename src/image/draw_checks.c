@@ -14,7 +14,8 @@ int encoder_taps(const diffusion_family *family, const network *encoder, int tap
     int layers = network_count(encoder, "layers");
     bool is_deep_enough = layers >= family->taps[family->tap_count - 1];
     for (int i = 0; i < family->tap_count; i++)
-        taps[i] = is_deep_enough ? family->taps[i] : family->taps[i] * layers / FULL_ENCODER_LAYERS;
+        taps[i] = is_deep_enough ? family->taps[i]
+                                 : MAX(family->taps[i] * layers / FULL_ENCODER_LAYERS, 1);
     return family->tap_count;
 }
 

@@ -13,6 +13,7 @@ typedef enum {
     FORMAT_F16,
     FORMAT_F16_BY_ROW, // under a scale for each row
     FORMAT_F16_WHOLE,  // under one scale
+    FORMAT_I8,         // rotated, under a scale for each row
 } format;
 
 typedef struct {

@@ -95,26 +95,36 @@ static void gather_statistics(writer *w, op_kind op, statistics_step statistics)
     emit(w, (step){.op = op, .statistics = statistics});
 }
 
-// The value as its reader wants it. A conversion is made once for all readers in a row.
-static scaled_matrix activation(writer *w, reading r) {
-    tensor t = r.source;
-    matrix kept = place_of(w, t);
-    if (plan_of(w->a, t)->kept == r.as)
-        return (scaled_matrix){kept, w->row_scales[t->id]};
-    conversion *made = &w->conversions[t->id];
-    if (made->as == r.as)
-        return made->value;
+static scaled_matrix quantise(writer *w, scaled_matrix in) {
+    scaled_matrix out = {.values = work_matrix(w, TYPE_I8, in.values.rows, in.values.cols)};
+    out.scale = work_matrix(w, TYPE_F32, 1, in.values.rows);
+    emit(w, (step){.op = OP_QUANTISE, .unary = {in, out.values, out.scale}});
+    return out;
+}
 
-    scaled_matrix value = {.values = work_matrix(w, type_of(r.as), t->rows, t->cols)};
-    if (r.as == FORMAT_F16_BY_ROW)
-        value.scale = work_matrix(w, TYPE_F32, 1, t->rows);
-    if (r.as == FORMAT_F16_WHOLE) {
+static scaled_matrix convert(writer *w, matrix kept, format as) {
+    if (as == FORMAT_I8)
+        return quantise(w, (scaled_matrix){.values = kept});
+    scaled_matrix value = {.values = work_matrix(w, type_of(as), kept.rows, kept.cols)};
+    if (as == FORMAT_F16_BY_ROW)
+        value.scale = work_matrix(w, TYPE_F32, 1, kept.rows);
+    if (as == FORMAT_F16_WHOLE) {
         value.scale = work_matrix(w, TYPE_F32, 1, 1);
         gather_statistics(w, OP_PEAK, (statistics_step){.x = kept, .out = value.scale});
     }
-    copy(w, kept, r.as == FORMAT_F16_BY_ROW ? ROW_FIT : ROW_UNSCALE, value);
-    *made = (conversion){r.as, value};
+    copy(w, kept, as == FORMAT_F16_BY_ROW ? ROW_FIT : ROW_UNSCALE, value);
     return value;
+}
+
+// The value as its reader wants it. Readers that follow each other share one conversion.
+static scaled_matrix activation(writer *w, reading r) {
+    tensor t = r.source;
+    if (plan_of(w->a, t)->kept == r.as)
+        return (scaled_matrix){place_of(w, t), w->row_scales[t->id]};
+    conversion *made = &w->conversions[t->id];
+    if (made->as != r.as)
+        *made = (conversion){r.as, convert(w, place_of(w, t), r.as)};
+    return made->value;
 }
 
 static scaled_matrix stored_weight(writer *w, tensor t) {
@@ -132,12 +142,14 @@ static scaled_matrix stored_weight(writer *w, tensor t) {
 // types.
 static scaled_matrix weight_operand(writer *w, tensor t, const kernel *k) {
     scaled_matrix stored = stored_weight(w, t);
+    if (k->operand == TYPE_I8)
+        return quantise(w, stored);
     bool is_operand =
         stored.values.type == k->operand && !stored.scale.rows && t->cols % MATRIX_PAD == 0;
     if (k->reads_stored_weights || is_operand)
         return stored;
     matrix decoded = work_matrix(w, k->operand, t->rows, t->cols);
-    emit(w, (step){.op = OP_DECODE, .unary = {stored, decoded}});
+    emit(w, (step){.op = OP_DECODE, .unary = {stored, .out = decoded}});
     return (scaled_matrix){.values = decoded};
 }
 
@@ -233,7 +245,7 @@ static void copy_part(writer *w, tensor join, tensor part, int row, int col) {
 
 static void lower_unary(writer *w, op_kind op, tensor t, format as) {
     scaled_matrix in = activation(w, (reading){t->a, as});
-    emit(w, (step){.op = op, .unary = {in, place_of(w, t)}});
+    emit(w, (step){.op = op, .unary = {in, .out = place_of(w, t)}});
 }
 
 static void lower_node(writer *w, tensor t) {

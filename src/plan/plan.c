@@ -6,6 +6,7 @@
 
 #include "plan/layout.h"
 #include "plan/lower.h"
+#include "plan/tuning.h"
 
 enum { HOISTED, REPEATED, PHASES };
 
@@ -34,9 +35,13 @@ static void find_lifetimes(plan *p) {
     int hoisted = (int)l->hoisted_count;
     for (int i = 0; i < (int)l->steps.count; i++) {
         step_matrices list = matrices_of(&l->steps.items[i]);
+        // Weights are decoded into memory that the product before does not use, so as to overlap
+        // it.
+        bool is_decoding = l->slots.items[slot_index(list.items[0].m->at)].kind == SLOT_WEIGHT;
+        int start = is_decoding ? MAX(i - 1, i < hoisted ? 0 : hoisted) : i;
         for (int j = 0; j < list.count; j++) {
             block *b = &p->blocks[slot_index(list.items[j].m->at)];
-            b->first = MIN(b->first, i);
+            b->first = MIN(b->first, start);
             // A hoisted result is read again in every run.
             b->last = b->first < hoisted && i >= hoisted ? INT_MAX : MAX(b->last, i);
         }
@@ -84,10 +89,13 @@ plan *plan_compile(device *dev, tensor output, error *err) {
     p->sizes = layout_blocks(p->blocks, p->lowered.slots.count, dev->largest_buffer, err);
     list_weights(p, output->graph->net, err);
     check_fit(p, err);
-    if (!failed(err))
-        return p;
-    plan_free(p);
-    return NULL;
+    if (failed(err)) {
+        plan_free(p);
+        return NULL;
+    }
+    tuning_recall(dev, p->lowered.steps.items, p->lowered.steps.count);
+    device_foresee(dev, p->lowered.steps.items, p->lowered.steps.count);
+    return p;
 }
 
 void plan_free(plan *p) {
@@ -172,6 +180,9 @@ static void record(plan *p, const residency *weights, error *err) {
         for (int j = 0; j < list.count; j++)
             list.items[j].m->at = real_address(p, weights, list.items[j].m->at);
     }
+    tuning_measure(p->dev, steps + hoisted, count - hoisted, err);
+    for (size_t i = 0; i < count; i++)
+        p->lowered.steps.items[i].kernel = steps[i].kernel;
     if (hoisted)
         p->programs[HOISTED] = device_record(p->dev, steps, hoisted, err);
     if (count > hoisted)

@@ -12,6 +12,8 @@ reading operand_reading(const analysis *a, tensor t, int index) {
     tensor anchor = p->product ? p->product : t;
     const tensor operands[] = {anchor->a, anchor->b, anchor->c};
     tensor source = operands[index];
+    if (p->kernel->operand == TYPE_I8)
+        return (reading){source, FORMAT_I8};
     if (p->kernel->operand != TYPE_F16)
         return (reading){source, plain_format(p->kernel->operand)};
     bool is_query_or_key = t->kind == NODE_ATTENTION && index < 2;
@@ -102,6 +104,7 @@ static format kept_format(const analysis *a, tensor t) {
                    ? FORMAT_F16_BY_ROW
                    : narrow;
     case FORMAT_F16_WHOLE:
+    case FORMAT_I8:
         return narrow;
     default:
         return p->wanted;

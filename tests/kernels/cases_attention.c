@@ -1,6 +1,7 @@
 // Cases for attention, and for the steps that stand in for it when a head is too wide.
 #include <math.h>
 
+#include "base/float16.h"
 #include "check.h"
 
 typedef enum { MILD, SHARP, RISING, NEGATIVE } scores;
@@ -24,6 +25,13 @@ static void shape_scores(check *t, const attention_step *a, scores kind) {
             set_element(t, &a->k, key, col, kind == RISING ? 0.4F * (float)key : -300);
 }
 
+// The softmax magnifies a score's error, so a tolerance for rounded queries would hide too much.
+static void round_to_bf16(check *t, const matrix *m) {
+    for (int row = 0; row < m->rows; row++)
+        for (int col = 0; col < m->cols; col++)
+            set_element(t, m, row, col, from_bf16(to_bf16(get_element(t, m, row, col))));
+}
+
 static void add_attention(check *t, attention_case c, int choice) {
     value_type type = t->kernel->operand;
     shape queries = {type, c.queries, c.heads * c.head_size, c.layout};
@@ -41,6 +49,10 @@ static void add_attention(check *t, attention_case c, int choice) {
     a.out = blank_matrix(t, queries);
     if (c.scores == RISING || c.scores == NEGATIVE)
         shape_scores(t, &a, c.scores);
+    if (rounds_to_bf16(t->kernel)) {
+        round_to_bf16(t, &a.q);
+        round_to_bf16(t, &a.k);
+    }
     add_case(t, (step){.attention = a}, "%d queries, %d keys, %d/%d heads of %d, %s%s%s to %s",
              c.queries, c.keys, c.heads, c.key_heads, c.head_size, score_names[c.scores],
              c.is_causal ? " causal" : "", has_scale ? " scaled" : "",

@@ -15,11 +15,14 @@ enum {
     W_SCALE = 1 << 6,
     W_SCALES = 1 << 7,
     VIEWS = 1 << 8,
-    LARGE = 1 << 9, // x and the result pass 65504
+    LARGE = 1 << 9,     // x and the result pass 65504
+    OUTLIERS = 1 << 10, // one channel of x in 500 is 100 times larger
+    EXTREMES = 1 << 11, // rows that are constant, zero or not finite
 };
 
-static const char *const option_names[] = {"bias",     "gate",    "residual", "pair",  "x-scale",
-                                           "x-scales", "w-scale", "w-scales", "views", "large"};
+static const char *const option_names[] = {"bias",    "gate",     "residual", "pair",
+                                           "x-scale", "x-scales", "w-scale",  "w-scales",
+                                           "views",   "large",    "outliers", "extremes"};
 
 typedef struct {
     int rows, outputs, depth;
@@ -34,7 +37,7 @@ static bool reads_stored(const check *t) {
 
 static int allowed_options(const check *t, int options) {
     bool has_scales =
-        !is_narrow(t) || (t->kernel->operand == TYPE_F16 && t->kernel->op != OP_MATVEC);
+        !is_narrow(t) || t->kernel->operand == TYPE_F16 || t->kernel->operand == TYPE_I8;
     if (!has_scales)
         options &= ~(X_SCALE | X_SCALES);
     if (!has_scales && !reads_stored(t))
@@ -56,8 +59,13 @@ static product_step make_activations(check *t, product_case c, int x_rows, int c
         stored_size = 3000;
 
     product_step p = {0};
-    p.x.values = random_matrix(t, (shape){x_type, x_rows, c.depth, place}, 0, stored_size);
-    p.x.scale = random_scale(t, x_scaling, x_rows, size / stored_size);
+    shape x = {x_type, x_rows, c.depth, place};
+    if (x_type == TYPE_I8) {
+        p.x = random_weights(t, x, x_scaling, size);
+    } else {
+        p.x.values = random_matrix(t, x, 0, stored_size);
+        p.x.scale = random_scale(t, x_scaling, x_rows, size / stored_size);
+    }
     shape one_row = {TYPE_F32, 1, c.outputs, place};
     if (c.options & BIAS)
         p.bias = random_matrix(t, one_row, 0, 1);
@@ -83,8 +91,30 @@ static void add_product_step(check *t, const product_step *p, const char *title,
              value_types[p->out.type].name, words);
 }
 
+static void plant_outliers(check *t, const matrix *x) {
+    for (int col = random_below(&t->random, MIN(500, x->cols)); col < x->cols; col += 500)
+        for (int row = 0; row < x->rows; row++)
+            set_element(t, x, row, col, 100 * get_element(t, x, row, col));
+}
+
+// Constant rows fill every byte, which saturates careless 16-bit sums.
+static void plant_extremes(check *t, const product_step *p) {
+    static const float constants[] = {1, -1, 0};
+    for (int row = 0; row < (int)COUNT(constants); row++)
+        for (int col = 0; col < p->x.values.cols; col++) {
+            set_element(t, &p->x.values, row, col, constants[row]);
+            set_element(t, &p->w.values, row, col, constants[row] / 1024);
+        }
+    set_element(t, &p->x.values, 5, 300, NAN);
+    set_element(t, &p->w.values, 6, 1, NAN);
+}
+
 static void add_product(check *t, product_case c, value_type w_type, int choice) {
     c.options = allowed_options(t, c.options);
+    if (t->kernel->operand == TYPE_I8) {
+        c.depth = (int)round_up(c.depth, ROTATION_BLOCK);
+        c.options &= ~VIEWS;
+    }
     product_step p = make_activations(t, c, c.rows, choice);
     shape w = {w_type, c.outputs, c.depth, c.options & VIEWS ? VIEW : PADDED};
     if (reads_stored(t))
@@ -94,6 +124,11 @@ static void add_product(check *t, product_case c, value_type w_type, int choice)
     p.w = random_weights(t, w, w_scaling, rms);
     if (c.options & PAIR)
         p.up = random_weights(t, w, w_scaling, rms);
+    p.allows_8_bits = t->kernel->is_8_bit;
+    if (c.options & OUTLIERS)
+        plant_outliers(t, &p.x.values);
+    if (c.options & EXTREMES)
+        plant_extremes(t, &p);
     char title[48];
     snprintf(title, sizeof title, "%dx%dx%d", c.rows, c.outputs, c.depth);
     add_product_step(t, &p, title, c.options);
@@ -120,6 +155,42 @@ static void time_products(check *t, value_type w_type, int tokens) {
     add_product(t, (product_case){tokens, s.width, s.hidden, RESIDUAL}, w_type, 0);
 }
 
+// A kernel declines the few rows for which 8 bits would be slower.
+static int fewest_rows(const check *t) {
+    step s = {.op = OP_PRODUCT, .product.allows_8_bits = true};
+    s.product.w.values = (matrix){.rows = ROTATION_BLOCK, .cols = ROTATION_BLOCK};
+    int rows = 11;
+    do {
+        rows += 8;
+        s.product.x.values = s.product.out = (matrix){.rows = rows, .cols = ROTATION_BLOCK};
+    } while (rows < 1024 && !t->dev->backend->accepts(t->dev, t->kernel, &s));
+    return rows;
+}
+
+static void add_8_bit_products(check *t) {
+    // The rows are added to the fewest. A gated pair has no outliers, since a few of its results
+    // would then outweigh all others.
+    static const product_case cases[] = {
+        {0, 64, 3840, OUTLIERS},
+        {0, 33, 10240, 0},
+        {0, 40, 512, EXTREMES},
+        {13, 261, 256, OUTLIERS | BIAS | GATE | RESIDUAL | VIEWS | X_SCALE | W_SCALE},
+        {30, 135, 512, PAIR | GATE | RESIDUAL | X_SCALES | W_SCALES},
+        {5, 3, 1280, BIAS | X_SCALES | LARGE},
+        {700, 40, 256, GATE},
+    };
+    int rows = fewest_rows(t);
+    for (int i = 0; i < (int)COUNT(cases); i++) {
+        product_case c = cases[i];
+        c.rows += rows;
+        add_product(t, c, i % 2 ? TYPE_F32 : TYPE_BF16, i);
+    }
+    static const int options[] = {0, W_SCALES, VIEWS, W_SCALE};
+    for (int type = 0; type < TYPE_COUNT; type++)
+        add_product(t, (product_case){rows, 37, 768, OUTLIERS | options[type % COUNT(options)]},
+                    type, type);
+}
+
 void product_cases(check *t) {
     static const product_case cases[] = {
         {1, 3, 4, BIAS},
@@ -135,6 +206,7 @@ void product_cases(check *t) {
         {45, 24, 4100, PAIR},
         {1301, 40, 72, GATE},
         {50, 1100, 40, BIAS},
+        {20, 30, 520, OUTLIERS},
     };
     value_type operand = t->kernel->operand;
     if (t->is_timing) {
@@ -145,6 +217,10 @@ void product_cases(check *t) {
             time_products(t, timed_types[i], s.tokens);
             add_product(t, (product_case){24, s.hidden, s.width, 0}, timed_types[i], 1);
         }
+        return;
+    }
+    if (rounds_to_bytes(t->kernel)) {
+        add_8_bit_products(t);
         return;
     }
     for (int i = 0; i < (int)COUNT(cases); i++)
@@ -267,6 +343,31 @@ void decode_cases(check *t) {
     add_decode(t, (shape){TYPE_BF16, 300, 36, STORED}, NO_SCALE, 1);
     add_decode(t, (shape){TYPE_F8_E4M3, 5, 100, STORED}, ROW_SCALES, 0);
     add_decode(t, (shape){TYPE_Q8_0, 3, 20000, STORED}, NO_SCALE, 0);
+}
+
+static void add_quantise(check *t, shape in, scaling kind, bool has_nan) {
+    unary_step u = {.in = random_weights(t, in, kind, 0.05F)};
+    if (has_nan)
+        set_element(t, &u.in.values, 1, 77, NAN);
+    u.out = blank_matrix(t, (shape){TYPE_I8, in.rows, in.cols, PADDED});
+    u.out_scale = blank_matrix(t, (shape){TYPE_F32, 1, in.rows, SCALE});
+    add_case(t, (step){.unary = u}, "%dx%d %s", in.rows, in.cols, value_types[in.type].name);
+}
+
+void quantise_cases(check *t) {
+    if (t->is_timing) {
+        timed_sizes s = sizes_to_time(t);
+        for (size_t i = 0; i < COUNT(timed_types); i++)
+            add_quantise(t, (shape){timed_types[i], s.hidden, s.width, STORED}, NO_SCALE, false);
+        return;
+    }
+    // The decoders are those of OP_DECODE, which tries every type.
+    add_quantise(t, (shape){TYPE_F32, 1, 256, STORED}, NO_SCALE, false);
+    add_quantise(t, (shape){TYPE_BF16, 67, 768, VIEW}, NO_SCALE, true);
+    add_quantise(t, (shape){TYPE_BF16, 2, MAX_ROW_SPAN, STORED}, NO_SCALE, false);
+    add_quantise(t, (shape){TYPE_F8_E4M3, 5, 3840, STORED}, ROW_SCALES, false);
+    add_quantise(t, (shape){TYPE_Q8_0, 3, 10240, STORED}, NO_SCALE, false);
+    add_quantise(t, (shape){TYPE_Q4_0, 9, 1280, STORED}, ONE_SCALE, false);
 }
 
 // `phase` counts the four phases from 1; 0 is a plain filter.

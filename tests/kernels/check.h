@@ -1,6 +1,8 @@
 // What the parts of check_kernels share.
 #pragma once
 
+#include <string.h>
+
 #include "base/memory.h"
 #include "device/device.h"
 
@@ -12,6 +14,7 @@ typedef struct {
     int64_t owned_row_bytes; // what a kernel may write of each row
     uint8_t *before, *after; // the whole buffer, around the run
     float *values;           // `before`, decoded row by row on demand
+    float *rms;              // of each decoded row
     bool *is_decoded;
 } sample;
 
@@ -76,6 +79,20 @@ static inline bool is_narrow(const check *t) {
     return t->dev->narrow_type != TYPE_F32;
 }
 
+// A GPU's 8-bit kernels are given bytes by OP_QUANTISE, and multiply them exactly.
+static inline bool rounds_to_bytes(const kernel *k) {
+    return k->is_8_bit && k->operand != TYPE_I8;
+}
+
+// A CPU's 16-bit kernels take f32 operands and round them themselves.
+static inline bool rounds_to_bf16(const kernel *k) {
+    return k->operand == TYPE_F32 && strstr(k->name, "_bf16");
+}
+
+static inline bool rounds_to_int16(const kernel *k) {
+    return k->operand == TYPE_F32 && strstr(k->name, "_int16");
+}
+
 // Successive choices go round the device's activation types, or only its narrowest ones.
 value_type activation_type(const check *t, int choice);
 value_type narrow_type(const check *t, int choice);
@@ -92,6 +109,9 @@ typedef struct {
 void expect_row(check *t, const step *s, const matrix *out, int row, int first, int last,
                 expectation *want);
 
+// The relative error that device/step.h allows an 8-bit product.
+#define BUDGET_OF_8_BITS 0.015
+
 // The largest relative error of rounding to nearest.
 double unit_roundoff(value_type type);
 
@@ -107,6 +127,7 @@ void product_cases(check *t);
 void matvec_cases(check *t);
 void convolution_cases(check *t);
 void decode_cases(check *t);
+void quantise_cases(check *t);
 void filter_cases(check *t);
 void rows_cases(check *t);
 void attention_cases(check *t);

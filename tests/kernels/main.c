@@ -16,6 +16,7 @@ static void (*const cases_of[OP_COUNT])(check *t) = {
     [OP_MATVEC] = matvec_cases,
     [OP_CONVOLUTION] = convolution_cases,
     [OP_DECODE] = decode_cases,
+    [OP_QUANTISE] = quantise_cases,
     [OP_FILTER] = filter_cases,
     [OP_ROWS] = rows_cases,
     [OP_ATTENTION] = attention_cases,
@@ -38,6 +39,8 @@ typedef enum { PASSED, FAILED, SKIPPED, OUTCOMES } outcome;
 timed_sizes sizes_to_time(const check *t) {
     if (strcmp(t->dev->info.kind, "software GPU") == 0)
         return (timed_sizes){160, 256, 768, 32};
+    if (strstr(t->kernel->name, "_amx"))
+        return (timed_sizes){4128, 3840, 10240, 512};
     if (strcmp(t->dev->info.kind, "CPU") == 0)
         return (timed_sizes){288, 3840, 10240, 192};
     return (timed_sizes){4128, 3840, 10240, 1024};

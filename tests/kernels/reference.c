@@ -42,6 +42,7 @@ static expectation silu(expectation x) {
 
 typedef struct {
     double sum, magnitudes, squares;
+    double x_squares;
 } dot;
 
 static void add_dot(dot *d, const float *a, const float *b, int count) {
@@ -51,14 +52,29 @@ static void add_dot(dot *d, const float *a, const float *b, int count) {
         sums.sum += term;
         sums.magnitudes += fabs(term);
         sums.squares += term * term;
+        sums.x_squares += (double)a[i] * a[i];
     }
     *d = sums;
+}
+
+static double rms_of(const matrix *m, int row) {
+    sample *s = (sample *)(uintptr_t)m->at;
+    sample_row(s, row);
+    return s->rms[row];
 }
 
 static expectation finish_dot(const step *s, dot d, const scaled_matrix *w, int row, int col) {
     double tolerance = sum_error(w->values.cols) * d.magnitudes;
     bool is_rounded = w->values.type != s->kernel->operand || w->scale.rows;
-    if (s->op == OP_PRODUCT && s->kernel->reads_stored_weights && is_rounded)
+    if (rounds_to_bytes(s->kernel)) // six deviations of the budget; verify.c holds their mean to it
+        tolerance += 6 * BUDGET_OF_8_BITS * sqrt(w->values.cols) *
+                     rms_of(&s->product.x.values, row) * rms_of(&w->values, col);
+    else if (rounds_to_int16(s->kernel)) // six deviations, in steps of 2^-15 of each row's length
+        tolerance += 6 * sqrt(2.0 / 12) * 0x1p-15 * sqrt(d.x_squares * w->values.cols) *
+                     rms_of(&w->values, col);
+    else if (rounds_to_bf16(s->kernel))
+        tolerance += 4 * unit_roundoff(TYPE_BF16) * sqrt(d.squares);
+    else if (s->op == OP_PRODUCT && s->kernel->reads_stored_weights && is_rounded)
         tolerance += 4 * unit_roundoff(s->kernel->operand) * sqrt(d.squares);
     double scale = scale_of(&s->product.x, row) * scale_of(w, col);
     return times((expectation){d.sum, tolerance, false}, scale);
@@ -268,7 +284,7 @@ static void expect_head(const step *s, int row, int head, expectation *p, expect
     softmax(p, keys);
 
     // Probabilities are rounded to the operand type, in which the smallest vanish.
-    double roundoff = unit_roundoff(s->kernel->operand);
+    double roundoff = unit_roundoff(rounds_to_bf16(s->kernel) ? TYPE_BF16 : s->kernel->operand);
     double vanishing = s->kernel->operand == TYPE_F16 ? 0x1p-24 : 0;
     for (int i = 0; i < size; i++) {
         double sum = 0, tolerance = 0, squares = 0;
@@ -323,6 +339,42 @@ static double peak_of(const matrix *x) {
     return peak;
 }
 
+// Leaves the rotated row in `rotated`, and returns its largest magnitude, or NaN.
+static double rotate_row(const matrix *in, int row, expectation *rotated) {
+    const float *values = row_of(in, row);
+    double peak = 0;
+    for (int col = 0; col < in->cols; col++) {
+        double sum = 0;
+        for (int k = 0; k < ROTATION_BLOCK; k++) {
+            double factor = 1;
+            for (int digit = 1; digit < ROTATION_BLOCK; digit *= 4)
+                factor *= col / digit % 4 == k / digit % 4 ? -0.5 : 0.5;
+            sum += factor * values[col / ROTATION_BLOCK * ROTATION_BLOCK + k];
+        }
+        rotated[col].value = sum;
+        peak = isnan(sum) || fabs(sum) > peak ? fabs(sum) : peak;
+    }
+    return peak;
+}
+
+static void expect_quantised(check *t, const unary_step *u, const matrix *out, int row, int first,
+                             int last, expectation *want) {
+    const matrix *in = &u->in.values;
+    if (out->type == TYPE_I8) {
+        double peak = rotate_row(in, row, want);
+        for (int col = 0; col < in->cols; col++) // the bytes of a row with a NaN may be any
+            want[col] = isnan(peak) ? (expectation){0, 128, false}
+                                    : (expectation){want[col].value * 127 / peak, 0.501, false};
+        return;
+    }
+    expectation *rotated = NEW(expectation, in->cols, &t->err);
+    for (int col = first; rotated && col < last; col++) {
+        double scale = rotate_row(in, col, rotated) / 127 * scale_of(&u->in, col);
+        want[col] = (expectation){scale, 8 * SLIP * fabs(scale), false};
+    }
+    free(rotated);
+}
+
 void expect_row(check *t, const step *s, const matrix *out, int row, int first, int last,
                 expectation *want) {
     const scaled_matrix *in = s->op == OP_FILTER ? &s->filter.in : &s->unary.in;
@@ -343,6 +395,9 @@ void expect_row(check *t, const step *s, const matrix *out, int row, int first, 
         }
         break;
     }
+    case OP_QUANTISE:
+        expect_quantised(t, &s->unary, out, row, first, last, want);
+        break;
     case OP_ROWS:
         expect_pass(t, &s->rows, out, row, first, last, want);
         break;

@@ -58,6 +58,7 @@ static sample *new_sample(check *t, shape s) {
     made->before = NEW(uint8_t, made->size, &t->err);
     made->after = NEW(uint8_t, made->size, &t->err);
     made->values = NEW(float, (size_t)s.rows *s.cols, &t->err);
+    made->rms = NEW(float, s.rows, &t->err);
     made->is_decoded = NEW(bool, s.rows, &t->err);
     made->memory = device_allocate(t->dev, made->size, &t->err);
     if (failed(&t->err))
@@ -74,6 +75,7 @@ void free_samples(check *t) {
         free(s->before);
         free(s->after);
         free(s->values);
+        free(s->rms);
         free(s->is_decoded);
         free(s);
     }
@@ -93,8 +95,13 @@ static uint8_t *row_bytes(const sample *s, int row) {
 
 const float *sample_row(sample *s, int row) {
     float *values = s->values + (size_t)row * s->m.cols;
-    if (!s->is_decoded[row])
-        value_types[s->m.type].decode(row_bytes(s, row), values, s->m.cols);
+    if (s->is_decoded[row])
+        return values;
+    value_types[s->m.type].decode(row_bytes(s, row), values, s->m.cols);
+    double squares = 0;
+    for (int col = 0; col < s->m.cols; col++)
+        squares += (double)values[col] * values[col];
+    s->rms[row] = (float)sqrt(squares / s->m.cols);
     s->is_decoded[row] = true;
     return values;
 }

@@ -50,6 +50,8 @@ static void compare_element(const sample *out, int row, int col, expectation wan
     if (want.is_left_alone) {
         share = memcmp(out->after + at, out->before + at, size) != 0 ? INFINITY : 0;
         want.value = NAN;
+    } else if (isnan(want.value)) {
+        share = isfinite(got) ? INFINITY : 0;
     } else {
         double difference = isnan(got) ? INFINITY : fabs(got - want.value);
         double rounding = storing_error(out->m.type, fabs(want.value) + want.tolerance);
@@ -87,9 +89,17 @@ static bool has_right_values(check *t, const check_case *c, const matrix *out, i
             compare_element(sample_of(out), row, col, want[col], &result);
     }
     free(want);
-    if (result.value_squares > 0)
-        t->worst_error = fmax(t->worst_error, sqrt(result.error_squares / result.value_squares));
+    double relative =
+        result.value_squares > 0 ? sqrt(result.error_squares / result.value_squares) : 0;
+    t->worst_error = fmax(t->worst_error, relative);
     t->worst_share = fmax(t->worst_share, result.worst.share);
+    if (!result.wrong && rounds_to_bytes(t->kernel) && !t->is_timing) {
+        // A gated pair multiplies two products, and SiLU is steeper than a line.
+        double budget = BUDGET_OF_8_BITS * (c->on_host.product.up.values.rows ? 1.6 : 1);
+        return relative <= budget ||
+               complain(t, c, "the relative error is %.2f%%, and the budget %.2f%%", 100 * relative,
+                        100 * budget);
+    }
     return !result.wrong ||
            complain(t, c,
                     "%lld of %lld elements of matrix %d (%s, %d x %d) are wrong; the worst is "
@@ -173,7 +183,8 @@ static void time_program(check *t, program *one_step, const check_case *c) {
     do
         device_run(t->dev, one_step, NULL, &t->err);
     while (!t->is_warm && clock_seconds() - start < WARM_UP_SECONDS && !failed(&t->err));
-    t->is_warm = true;
+    // A GPU slows down again while the next case is being made.
+    t->is_warm = !is_narrow(t);
 
     double seconds[MAX_RUNS] = {0};
     size_t runs = 0;

@@ -12,7 +12,6 @@
 enum { MAX_PHYSICAL_DEVICES = 16, PREFERRED_SUBGROUP = 32, WORKGROUP_THREADS = 256 };
 
 enum {
-    ALL_ARITHMETIC = CAN_HALF | CAN_DOT,
     ALL_KHR = CAN_MATRIX_F16 | CAN_MATRIX_F16_SUMS | CAN_MATRIX_BF16 | CAN_MATRIX_I8,
 };
 
@@ -21,16 +20,11 @@ static const struct {
     const char *name;
     unsigned needs, allows;
 } tiers[] = {
-    {"matrix2", CAN_MATRIX2, ALL_ARITHMETIC | ALL_KHR | CAN_MATRIX2},
-    {"matrix", CAN_MATRIX_F16, ALL_ARITHMETIC | ALL_KHR},
-    {"dot", CAN_DOT, ALL_ARITHMETIC},
-    {"plain", 0, CAN_HALF},
+    {"matrix2", CAN_MATRIX2, CAN_DOT | ALL_KHR | CAN_MATRIX2},
+    {"matrix", CAN_MATRIX_F16, CAN_DOT | ALL_KHR},
+    {"dot", CAN_DOT, CAN_DOT},
+    {"plain", 0, 0},
 };
-
-static const struct {
-    const char *name;
-    unsigned hides;
-} maskable[] = {{"bf16", CAN_MATRIX_BF16}, {"f16", CAN_HALF}};
 
 bool is_vulkan_tier(const char *name) {
     for (size_t i = 0; i < COUNT(tiers); i++)
@@ -40,10 +34,7 @@ bool is_vulkan_tier(const char *name) {
 }
 
 bool is_vulkan_feature(const char *name) {
-    for (size_t i = 0; i < COUNT(maskable); i++)
-        if (strcasecmp(name, maskable[i].name) == 0)
-            return true;
-    return false;
+    return strcasecmp(name, "bf16") == 0;
 }
 
 // Every feature struct that matters, chained both to ask a device and to create one.
@@ -110,11 +101,10 @@ enum { MAX_FEATURE_BITS = 20 };
 
 static size_t list_bits(features *f, feature_bit bits[MAX_FEATURE_BITS]) {
     const feature_bit list[] = {
-        {CAN_HALF, &f->v12.shaderFloat16},
+        {CAN_MATRIX_F16, &f->v12.shaderFloat16},
         {CAN_DOT, &f->v13.shaderIntegerDotProduct},
         {CAN_DOT | CAN_MATRIX_F16, &f->v13.maintenance4},
         {CAN_MATRIX_I8, &f->v12.shaderInt8},
-        {CAN_MATRIX_BF16, &f->core.features.shaderInt16},
         {CAN_MATRIX_F16, &f->v12.vulkanMemoryModel},
         {CAN_MATRIX_F16, &f->v13.computeFullSubgroups},
 #if HAS_MATRIX_SHADERS
@@ -140,8 +130,8 @@ static size_t list_bits(features *f, feature_bit bits[MAX_FEATURE_BITS]) {
 
 // Each ability builds on the one before it.
 static unsigned consistent(unsigned can) {
-    if (!(can & CAN_HALF) || !(can & CAN_MATRIX_F16))
-        return can & ALL_ARITHMETIC;
+    if (!(can & CAN_MATRIX_F16))
+        return can & CAN_DOT;
     return can & CAN_MATRIX_BF16 ? can : can & ~(unsigned)CAN_MATRIX2;
 }
 
@@ -219,8 +209,8 @@ static void choose_tier(abilities *a, features *f, const pumice_device_options *
     if (a->can & CAN_MATRIX_F16)
         choose_matrix_shape(a);
 #endif
-    for (size_t i = 0; i < COUNT(maskable); i++)
-        a->can &= is_masked(options, maskable[i].name) ? ~maskable[i].hides : ~0U;
+    if (is_masked(options, "bf16"))
+        a->can &= ~(unsigned)CAN_MATRIX_BF16;
     for (size_t i = 0; options->tier && i < COUNT(tiers); i++)
         a->can &= strcasecmp(options->tier, tiers[i].name) ? ~0U : tiers[i].allows;
     a->can = consistent(a->can);
@@ -250,6 +240,8 @@ static bool choose_queue(abilities *a) {
 
 static void describe(abilities *a, const VkPhysicalDeviceProperties *p) {
     snprintf(a->info.description, sizeof a->info.description, "%s", p->deviceName);
+    snprintf(a->identity, sizeof a->identity, "%04x-%04x-%08x", p->vendorID, p->deviceID,
+             p->driverVersion);
     a->is_discrete = p->deviceType == VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU;
     a->is_software = p->deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU;
     a->info.kind = a->is_discrete   ? "discrete GPU"
@@ -289,8 +281,7 @@ static const char *examine(abilities *a, const pumice_device_options *options) {
     features f;
     // A software driver is fast at nothing, and serves to test the kernel.
     bool has_fast_dot = v13.integerDotProduct4x8BitPackedSignedAccelerated || a->is_software;
-    a->can = CAN_HALF | CAN_MATRIX_F16_SUMS | CAN_MATRIX_I8 |
-             (HAS_DOT_SHADERS && has_fast_dot ? CAN_DOT : 0);
+    a->can = CAN_MATRIX_F16_SUMS | CAN_MATRIX_I8 | (HAS_DOT_SHADERS && has_fast_dot ? CAN_DOT : 0);
     a->can = consistent(a->can | (is_1_3 ? advertised(a->physical) : 0));
     chain_features(&f, is_1_3, a->can);
     vk.GetPhysicalDeviceFeatures2(a->physical, &f.core);

@@ -6,18 +6,18 @@
 
 // What kernel rows ask for.
 enum {
-    CAN_HALF = 1,            // F16 arithmetic
-    CAN_DOT = 2,             // fast dot products of four packed bytes
-    CAN_MATRIX_F16 = 4,      // KHR cooperative matrices, F16 operands with F32 sums
-    CAN_MATRIX_F16_SUMS = 8, // the same shape with F16 sums
-    CAN_MATRIX_BF16 = 16,    // the same shape with BF16 operands
-    CAN_MATRIX_I8 = 32,      // the same shape of sums from bytes
-    CAN_MATRIX2 = 64,        // workgroup-wide matrices with BF16 operands
+    CAN_DOT = 1,             // fast dot products of four packed bytes
+    CAN_MATRIX_F16 = 2,      // KHR cooperative matrices, F16 operands with F32 sums
+    CAN_MATRIX_F16_SUMS = 4, // the same shape with F16 sums
+    CAN_MATRIX_BF16 = 8,     // the same shape with BF16 operands
+    CAN_MATRIX_I8 = 16,      // the same shape of sums from bytes
+    CAN_MATRIX2 = 32,        // workgroup-wide matrices with BF16 operands
 };
 
 typedef struct {
     VkPhysicalDevice physical;
     pumice_device_info info;
+    char identity[32]; // of the chip and the version of its driver
     VkPhysicalDeviceLimits limits;
     VkPhysicalDeviceMemoryProperties memory;
     bool is_discrete, is_software, is_1_3;

@@ -24,6 +24,7 @@
     X(AllocateMemory) X(FreeMemory) X(BindBufferMemory) X(MapMemory)                               \
     X(CreateFence) X(DestroyFence) X(WaitForFences) X(ResetFences)                                 \
     X(CreateShaderModule) X(DestroyShaderModule) X(CreateComputePipelines) X(DestroyPipeline)      \
+    X(CreatePipelineCache) X(DestroyPipelineCache) X(GetPipelineCacheData)                         \
     X(CreatePipelineLayout) X(DestroyPipelineLayout)                                               \
     X(CreateDescriptorSetLayout) X(DestroyDescriptorSetLayout) X(CreateDescriptorPool)             \
     X(DestroyDescriptorPool) X(AllocateDescriptorSets) X(UpdateDescriptorSets)                     \

@@ -21,15 +21,21 @@ static void close_device(device *dev) {
         vk.DestroyCommandPool(g->logical, g->pool, NULL);
         vk.DestroyDevice(g->logical, NULL);
     }
+    arena_free(&g->texts);
     free(g);
 }
 
-static void start_device(gpu *g, error *err) {
+static void start_device(gpu *g, const char *cache_folder, error *err) {
     const abilities *a = &g->abilities;
     g->base = (device){.backend = &vulkan_backend,
                        .info = a->info,
                        .largest_buffer = a->largest_allocation - (64 << 10),
                        .narrow_type = TYPE_BF16};
+    if (cache_folder)
+        g->base.cache_stem = arena_format(&g->texts, err, "%s/%s-vulkan-%s", cache_folder,
+                                          PUMICE_VERSION, a->identity);
+    if (failed(err))
+        return;
     g->logical = create_logical_device(a, err);
     if (failed(err))
         return;
@@ -51,7 +57,7 @@ static device *open_device(size_t index, const pumice_device_options *options, e
     if (!g)
         return NULL;
     g->abilities = found[index];
-    start_device(g, err);
+    start_device(g, options->cache_folder, err);
     if (!failed(err))
         return &g->base;
     close_device(&g->base);
@@ -65,8 +71,10 @@ static const kernel *kernel_at(const device *dev, size_t index, bool *is_usable)
 }
 
 static bool accepts(const device *dev, const kernel *k, const step *s) {
-    step_test *test = ((const gpu_kernel *)k)->accepts;
-    return !test || test(&((const gpu *)dev)->abilities, s);
+    step trial = *s;
+    trial.kernel = k;
+    step_test *test = row_of(&trial)->accepts;
+    return !test || test(&((const gpu *)dev)->abilities, &trial);
 }
 
 const device_backend vulkan_backend = {
@@ -81,6 +89,7 @@ const device_backend vulkan_backend = {
     .read = gpu_read,
     .kernel_at = kernel_at,
     .accepts = accepts,
+    .foresee = gpu_foresee,
     .record = gpu_record,
     .run = gpu_run,
     .discard = gpu_discard,

@@ -1,6 +1,8 @@
 // An open Vulkan device, as the files of this folder share it.
 #pragma once
 
+#include <pthread.h>
+
 #include "base/memory.h"
 #include "device/vulkan/abilities.h"
 #include "device/vulkan/launch.h"
@@ -29,18 +31,35 @@ typedef struct {
 typedef struct {
     pipeline_key key;
     VkPipeline handle;
-} cached_pipeline;
+    VkResult result;
+    bool is_done;
+} pipeline;
+
+enum { MAX_WORKERS = 12 };
+
+typedef struct {
+    pthread_mutex_t lock; // of `all`, `started` and `is_closing`
+    pthread_cond_t changed;
+    LIST(pipeline) all; // those from `started` on are waiting to be compiled
+    size_t started;
+    bool is_closing;
+    pthread_t workers[MAX_WORKERS];
+    int worker_count;
+    VkPipelineCache cache;
+    size_t cached_bytes;
+} pipeline_store;
 
 typedef struct {
     device base;
     abilities abilities;
+    arena texts;
     VkDevice logical;
     VkQueue queue;
     VkCommandPool pool;
     VkFence run_done;
     VkDescriptorSetLayout set_layout; // one uniform buffer, at a dynamic offset
     VkPipelineLayout layout;
-    LIST(cached_pipeline) pipelines;
+    pipeline_store pipelines;
     copy_lane lanes[2];
     int lane;
     int64_t allocated;
@@ -76,11 +95,19 @@ void copies_finish(gpu *g, error *err);
 
 void pipelines_open(gpu *g, error *err);
 void pipelines_close(gpu *g);
-// Sets each launch's pipeline. Those that are new are made in parallel.
+// Starts compiling the pipelines that are new.
+void pipelines_order(gpu *g, const launch *launches, size_t count, error *err);
+// Waits for each launch's pipeline, and sets it.
 void pipelines_provide(gpu *g, launch *launches, size_t count, error *err);
+
+// pipeline_cache.c
+
+void pipeline_cache_load(gpu *g);
+void pipeline_cache_close(gpu *g);
 
 // program.c
 
+void gpu_foresee(device *dev, const step *steps, size_t count);
 program *gpu_record(device *dev, const step *steps, size_t count, error *err);
 void gpu_run(device *dev, program *steps, double *seconds, error *err);
 void gpu_discard(device *dev, program *steps);

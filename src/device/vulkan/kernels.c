@@ -5,25 +5,47 @@
 enum { MATRIX_ATTENTION = CAN_MATRIX_F16 | CAN_MATRIX_F16_SUMS };
 
 // clang-format off
+#define TILED(is_variant, name, op, operand, needs, code, launcher, accepts, down, across)         \
+    {{name, op, operand, false, (operand) == TYPE_I8, is_variant}, needs, &code##_shader,          \
+     launch_##launcher, accepts, down, across}
+#define KERNEL(...) TILED(false, __VA_ARGS__)
+#define VARIANT(...) TILED(true, __VA_ARGS__)
+#define PASS(name, op, reads_stored_weights)                                                       \
+    {{#name, op, TYPE_F32, reads_stored_weights, false, false}, 0, &name##_shader, launch_##name,  \
+     NULL, 0, 0}
+
 static const gpu_kernel kernels[] = {
-    {{"product_matrix2",         OP_PRODUCT,     TYPE_BF16, false, false}, CAN_MATRIX2,      &product_matrix2_shader,     launch_matrix2_product,   fits_matrix2_product},
-    {{"product_matrix_bf16",     OP_PRODUCT,     TYPE_BF16, false, false}, CAN_MATRIX_BF16,  &product_matrix_bf16_shader, launch_matrix_product,    NULL},
-    {{"product_matrix_f16",      OP_PRODUCT,     TYPE_F16,  false, false}, CAN_MATRIX_F16,   &product_matrix_shader,      launch_matrix_product,    NULL},
-    {{"product_plain",           OP_PRODUCT,     TYPE_BF16, false, false}, 0,                &product_plain_shader,       launch_plain_product,     NULL},
-    {{"convolution_matrix_bf16", OP_CONVOLUTION, TYPE_BF16, false, false}, CAN_MATRIX_BF16,  &product_matrix_bf16_shader, launch_matrix_product,    NULL},
-    {{"convolution_matrix_f16",  OP_CONVOLUTION, TYPE_F16,  false, false}, CAN_MATRIX_F16,   &product_matrix_shader,      launch_matrix_product,    NULL},
-    {{"convolution_plain",       OP_CONVOLUTION, TYPE_BF16, false, false}, 0,                &product_plain_shader,       launch_plain_product,     NULL},
-    {{"attention_matrix2",       OP_ATTENTION,   TYPE_BF16, false, false}, CAN_MATRIX2,      &attention_matrix2_shader,   launch_matrix2_attention, fits_matrix2_attention},
-    {{"attention_matrix",        OP_ATTENTION,   TYPE_F16,  false, false}, MATRIX_ATTENTION, &attention_matrix_shader,    launch_matrix_attention,  NULL},
-    {{"attention_plain",         OP_ATTENTION,   TYPE_BF16, false, false}, 0,                &attention_plain_shader,     launch_plain_attention,   NULL},
-    {{"matvec",                  OP_MATVEC,      TYPE_F32,  true,  false}, 0,                &matvec_shader,              launch_matvec,            NULL},
-    {{"decode",                  OP_DECODE,      TYPE_F32,  true,  false}, 0,                &decode_shader,              launch_decode,            NULL},
-    {{"filter",                  OP_FILTER,      TYPE_F32,  true,  false}, 0,                &filter_shader,              launch_filter,            NULL},
-    {{"rows",                    OP_ROWS,        TYPE_F32,  false, false}, 0,                &rows_shader,                launch_rows,              NULL},
-    {{"group_norm",              OP_GROUP_NORM,  TYPE_F32,  false, false}, 0,                &group_norm_shader,          launch_group_norm,        NULL},
-    {{"peak",                    OP_PEAK,        TYPE_F32,  false, false}, 0,                &peak_shader,                launch_peak,              NULL},
-    {{"softmax",                 OP_SOFTMAX,     TYPE_F32,  false, false}, 0,                &softmax_shader,             launch_softmax,           NULL},
-    {{"transpose",               OP_TRANSPOSE,   TYPE_F32,  false, false}, 0,                &transpose_shader,           launch_transpose,         NULL},
+    KERNEL ("product_matrix_i8",        OP_PRODUCT,     TYPE_I8,   CAN_MATRIX_I8,    product_matrix_i8,   matrix_product,    fits_bytes,             4, 4),
+    VARIANT("product_matrix_i8_3x4",    OP_PRODUCT,     TYPE_I8,   CAN_MATRIX_I8,    product_matrix_i8,   matrix_product,    fits_bytes,             3, 4),
+    VARIANT("product_matrix_i8_2x4",    OP_PRODUCT,     TYPE_I8,   CAN_MATRIX_I8,    product_matrix_i8,   matrix_product,    fits_bytes,             2, 4),
+    KERNEL ("product_matrix2",          OP_PRODUCT,     TYPE_BF16, CAN_MATRIX2,      product_matrix2,     matrix2_product,   fits_matrix2_product,   2, 2),
+    VARIANT("product_matrix2_1x2",      OP_PRODUCT,     TYPE_BF16, CAN_MATRIX2,      product_matrix2,     matrix2_product,   fits_matrix2_product,   1, 2),
+    KERNEL ("product_matrix_bf16",      OP_PRODUCT,     TYPE_BF16, CAN_MATRIX_BF16,  product_matrix_bf16, matrix_product,    NULL,                   4, 4),
+    VARIANT("product_matrix_bf16_3x4",  OP_PRODUCT,     TYPE_BF16, CAN_MATRIX_BF16,  product_matrix_bf16, matrix_product,    NULL,                   3, 4),
+    VARIANT("product_matrix_bf16_2x4",  OP_PRODUCT,     TYPE_BF16, CAN_MATRIX_BF16,  product_matrix_bf16, matrix_product,    NULL,                   2, 4),
+    KERNEL ("product_matrix_f16",       OP_PRODUCT,     TYPE_F16,  CAN_MATRIX_F16,   product_matrix,      matrix_product,    NULL,                   4, 4),
+    VARIANT("product_matrix_f16_3x4",   OP_PRODUCT,     TYPE_F16,  CAN_MATRIX_F16,   product_matrix,      matrix_product,    NULL,                   3, 4),
+    VARIANT("product_matrix_f16_2x4",   OP_PRODUCT,     TYPE_F16,  CAN_MATRIX_F16,   product_matrix,      matrix_product,    NULL,                   2, 4),
+    KERNEL ("product_dot",              OP_PRODUCT,     TYPE_I8,   CAN_DOT,          product_dot,         plain_product,     fits_bytes,             2, 1),
+    VARIANT("product_dot_2x2",          OP_PRODUCT,     TYPE_I8,   CAN_DOT,          product_dot,         plain_product,     fits_bytes,             2, 2),
+    KERNEL ("product_plain",            OP_PRODUCT,     TYPE_BF16, 0,                product_plain,       plain_product,     NULL,                   2, 2),
+    VARIANT("product_plain_1x2",        OP_PRODUCT,     TYPE_BF16, 0,                product_plain,       plain_product,     NULL,                   1, 2),
+    KERNEL ("convolution_matrix_bf16",  OP_CONVOLUTION, TYPE_BF16, CAN_MATRIX_BF16,  product_matrix_bf16, matrix_product,    NULL,                   4, 4),
+    KERNEL ("convolution_matrix_f16",   OP_CONVOLUTION, TYPE_F16,  CAN_MATRIX_F16,   product_matrix,      matrix_product,    NULL,                   4, 4),
+    KERNEL ("convolution_plain",        OP_CONVOLUTION, TYPE_BF16, 0,                product_plain,       plain_product,     NULL,                   2, 2),
+    KERNEL ("attention_matrix2",        OP_ATTENTION,   TYPE_BF16, CAN_MATRIX2,      attention_matrix2,   matrix2_attention, fits_matrix2_attention, 0, 0),
+    KERNEL ("attention_matrix",         OP_ATTENTION,   TYPE_F16,  MATRIX_ATTENTION, attention_matrix,    matrix_attention,  NULL,                   0, 0),
+    KERNEL ("attention_plain",          OP_ATTENTION,   TYPE_BF16, 0,                attention_plain,     plain_attention,   NULL,                   2, 1),
+    VARIANT("attention_plain_3x1",      OP_ATTENTION,   TYPE_BF16, 0,                attention_plain,     plain_attention,   NULL,                   3, 1),
+    PASS(matvec,     OP_MATVEC,     true),
+    PASS(decode,     OP_DECODE,     true),
+    PASS(quantise,   OP_QUANTISE,   true),
+    PASS(filter,     OP_FILTER,     true),
+    PASS(rows,       OP_ROWS,       false),
+    PASS(group_norm, OP_GROUP_NORM, false),
+    PASS(peak,       OP_PEAK,       false),
+    PASS(softmax,    OP_SOFTMAX,    false),
+    PASS(transpose,  OP_TRANSPOSE,  false),
 };
 // clang-format on
 

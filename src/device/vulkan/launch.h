@@ -34,7 +34,8 @@ typedef struct {
     unsigned needs;
     const shader *code;
     launcher *prepare;
-    step_test *accepts; // NULL takes every shape
+    step_test *accepts;    // NULL takes every shape
+    uint32_t down, across; // the size of its tile, in its launcher's own units
 } gpu_kernel;
 
 // NULL past the end of the table.
@@ -42,9 +43,13 @@ const gpu_kernel *gpu_kernel_at(size_t index);
 
 launcher launch_plain_product, launch_matrix_product, launch_matrix2_product, launch_matvec;
 launcher launch_plain_attention, launch_matrix_attention, launch_matrix2_attention;
-launcher launch_decode, launch_filter, launch_rows, launch_group_norm, launch_peak, launch_softmax,
-    launch_transpose;
-step_test fits_matrix2_product, fits_matrix2_attention;
+launcher launch_decode, launch_quantise, launch_filter, launch_rows, launch_group_norm, launch_peak,
+    launch_softmax, launch_transpose;
+step_test fits_bytes, fits_matrix2_product, fits_matrix2_attention;
+
+static inline const gpu_kernel *row_of(const step *s) {
+    return (const gpu_kernel *)s->kernel;
+}
 
 // The shaders' Matrix.
 typedef struct {
@@ -69,11 +74,11 @@ static inline bool has_aligned_rows(matrix m) {
 }
 
 // The constants of fragments.glsl.
-static inline void set_fragment_shape(const abilities *a, launch *out) {
+static inline void set_fragment_shape(const abilities *a, const step *s, launch *out) {
     enum { M = 10, N, K, IS_SOFTWARE = 15 };
     out->key.constants[M] = a->m;
     out->key.constants[N] = a->n;
-    out->key.constants[K] = a->k;
+    out->key.constants[K] = s->kernel->operand == TYPE_I8 ? a->byte_k : a->k;
     out->key.constants[IS_SOFTWARE] = a->is_software;
 }
 

@@ -31,16 +31,23 @@ static int launch_tiles(const step *s, tile t, launch *out) {
     return 1;
 }
 
+// A row's tile counts the queries that four lanes share.
 int launch_plain_attention(const abilities *a, const step *s, launch out[MAX_PASSES]) {
     (void)a;
-    return launch_tiles(s, (tile){.queries = 64, .keys = 16, .threads = 128}, out);
+    enum { OWN = 5, THREADS = 128, LANES = 4 };
+    out->key.constants[OWN] = row_of(s)->down;
+    return launch_tiles(s, (tile){THREADS / LANES * row_of(s)->down, 16, THREADS}, out);
 }
 
 int launch_matrix_attention(const abilities *a, const step *s, launch out[MAX_PASSES]) {
-    uint32_t subgroups = MIN(8, 256 / a->subgroup);
-    set_fragment_shape(a, out);
-    tile t = {subgroups * a->m, a->m == 16 ? 32 : MAX(a->n, a->k), subgroups * a->subgroup};
-    return launch_tiles(s, t, out);
+    enum { BUFFERS = 14, TWO_BUFFER_BYTES = 40 << 10 };
+    bool has_room = a->limits.maxComputeSharedMemorySize >= TWO_BUFFER_BYTES;
+    uint32_t subgroups = MIN(has_room ? 4U : 8U, 256 / a->subgroup);
+    // Small fragments make long code, which a software driver takes minutes to compile.
+    uint32_t keys = a->is_software ? MAX(a->n, a->k) : 32;
+    set_fragment_shape(a, s, out);
+    out->key.constants[BUFFERS] = has_room ? 2 : 1;
+    return launch_tiles(s, (tile){subgroups * a->m, keys, subgroups * a->subgroup}, out);
 }
 
 static const tile MATRIX2_TILE = {64, 64, 128};

@@ -6,14 +6,18 @@
 enum { THREADS = 256 };
 
 typedef struct {
-    shader_matrix source, scale, result;
+    shader_matrix source, scale, result, result_scale;
     int32_t rows, cols;
     int32_t size, is_phase, top, left; // of a filter
 } unary_parameters;
 
-static int launch_unary(scaled_matrix in, matrix result, const filter_step *filter, launch *out) {
-    unary_parameters parameters = {as_shader_matrix(in.values), as_shader_scale(in.scale),
-                                   as_shader_matrix(result), in.values.rows,
+static int launch_unary(unary_step p, const filter_step *filter, launch *out) {
+    scaled_matrix in = p.in;
+    unary_parameters parameters = {as_shader_matrix(in.values),
+                                   as_shader_scale(in.scale),
+                                   as_shader_matrix(p.out),
+                                   as_shader_scale(p.out_scale),
+                                   in.values.rows,
                                    .cols = in.values.cols};
     if (filter) {
         parameters.cols /= filter->size * filter->size;
@@ -37,23 +41,36 @@ static void set_stored_type(matrix stored, launch *out) {
 int launch_decode(const abilities *a, const step *s, launch out[MAX_PASSES]) {
     (void)a;
     set_stored_type(s->unary.in.values, out);
-    return launch_unary(s->unary.in, s->unary.out, NULL, out);
+    return launch_unary(s->unary, NULL, out);
+}
+
+int launch_quantise(const abilities *a, const step *s, launch out[MAX_PASSES]) {
+    (void)a;
+    enum { TEAM = 4, VALUES_OF_A_THREAD = 64 };
+    uint32_t team = 4;
+    while (team * VALUES_OF_A_THREAD < (uint32_t)s->unary.out.cols)
+        team *= 2;
+    set_stored_type(s->unary.in.values, out);
+    launch_unary(s->unary, NULL, out);
+    out->key.constants[TEAM] = team;
+    out->groups = divide_up(s->unary.out.rows, THREADS / team);
+    return 1;
 }
 
 int launch_filter(const abilities *a, const step *s, launch out[MAX_PASSES]) {
     (void)a;
     set_stored_type(s->filter.in.values, out);
-    return launch_unary(s->filter.in, s->filter.out, &s->filter, out);
+    return launch_unary((unary_step){s->filter.in, .out = s->filter.out}, &s->filter, out);
 }
 
 int launch_softmax(const abilities *a, const step *s, launch out[MAX_PASSES]) {
     (void)a;
-    return launch_unary(s->unary.in, s->unary.out, NULL, out);
+    return launch_unary(s->unary, NULL, out);
 }
 
 int launch_transpose(const abilities *a, const step *s, launch out[MAX_PASSES]) {
     (void)a;
-    launch_unary(s->unary.in, s->unary.out, NULL, out);
+    launch_unary(s->unary, NULL, out);
     out->groups =
         divide_up(divide_up(s->unary.out.rows, 4) * divide_up(s->unary.out.cols, 4), THREADS);
     return 1;

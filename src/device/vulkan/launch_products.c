@@ -19,6 +19,11 @@ static int weight_rows(const step *s) {
     return s->product.w.values.rows + s->product.up.values.rows;
 }
 
+// The shaders count bytes in pairs.
+static int depth_of(const step *s) {
+    return s->product.x.values.cols / (s->kernel->operand == TYPE_I8 ? 2 : 1);
+}
+
 static void set_parameters(const step *s, launch *out) {
     const product_step *p = &s->product;
     const window view = s->op == OP_CONVOLUTION ? p->window : (window){0};
@@ -30,9 +35,8 @@ static void set_parameters(const step *s, launch *out) {
          as_shader_scale(p->w.scale), as_shader_matrix(p->up.values), as_shader_scale(p->up.scale),
          as_shader_matrix(p->bias), as_shader_matrix(p->gate), as_shader_matrix(p->residual),
          as_shader_matrix(p->out)},
-        {result_rows(s), p->out.cols, p->x.values.cols, view.height, view.width, view.size,
-         view.stride, view.pad_top, view.pad_left, view.grid_width, view.out_step, view.out_top,
-         view.out_left},
+        {result_rows(s), p->out.cols, depth_of(s), view.height, view.width, view.size, view.stride,
+         view.pad_top, view.pad_left, view.grid_width, view.out_step, view.out_top, view.out_left},
     };
     SET_PARAMETERS(out, parameters);
     out->key.constants[IS_GATED] = p->up.values.rows > 0;
@@ -43,7 +47,7 @@ static int launch_tiles(const step *s, tile t, launch *out) {
     uint32_t *constants = out->key.constants;
     constants[0] = t.threads;
     constants[IS_CONVOLUTION] = s->op == OP_CONVOLUTION;
-    constants[HAS_RAGGED_DEPTH] = s->product.x.values.cols % t.depth != 0;
+    constants[HAS_RAGGED_DEPTH] = depth_of(s) % t.depth != 0;
     constants[TILE_ROWS] = t.rows;
     constants[TILE_COLS] = t.cols;
     constants[TILE_DEPTH] = t.depth;
@@ -52,49 +56,61 @@ static int launch_tiles(const step *s, tile t, launch *out) {
     return 1;
 }
 
+bool fits_bytes(const abilities *a, const step *s) {
+    (void)a;
+    int depth = s->product.x.values.cols;
+    return depth % ROTATION_BLOCK == 0 && depth <= MAX_ROW_SPAN;
+}
+
+// A row's tile counts in 64s.
 int launch_plain_product(const abilities *a, const step *s, launch out[MAX_PASSES]) {
-    tile t = {.rows = result_rows(s) <= 64 ? 64 : 128,
-              .cols = weight_rows(s) <= 64 ? 64 : 128,
-              .depth = 16};
+    tile t = {.rows = 64 * (result_rows(s) <= 64 ? 1 : row_of(s)->down),
+              .cols = 64 * (weight_rows(s) <= 64 ? 1 : row_of(s)->across),
+              .depth = s->kernel->operand == TYPE_I8 ? 32 : 16};
     if (t.rows * t.cols / 64 < a->subgroup)
         t.rows = 128;
     t.threads = t.rows * t.cols / 64;
     return launch_tiles(s, t, out);
 }
 
+// A row's tile counts the fragments that one subgroup sums.
 int launch_matrix_product(const abilities *a, const step *s, launch out[MAX_PASSES]) {
-    enum { SUBGROUPS_ACROSS = 13, BUFFERS };
-    // A subgroup sums up to 4 x 4 fragments, which is what its registers hold.
-    uint32_t block_rows = (result_rows(s) <= 64 ? 2 : 4) * a->m;
-    uint32_t block_cols = (weight_rows(s) <= 64 || result_rows(s) <= 64 ? 2 : 4) * a->n;
+    enum { SUBGROUPS_ACROSS = 13, DEEP = 64 };
+    bool is_short = result_rows(s) <= 64;
+    uint32_t block_rows = (is_short ? 2 : row_of(s)->down) * a->m;
+    uint32_t block_cols = (is_short || weight_rows(s) <= 64 ? 2 : row_of(s)->across) * a->n;
     uint32_t down = 2, across = weight_rows(s) <= 32 || a->subgroup > 64 ? 1 : 2;
-    tile t = {down * block_rows, across * block_cols, 32, down * across * a->subgroup};
-    uint32_t double_bytes = (t.rows + t.cols) * (2 * t.depth + 8) * 2;
-
-    uint32_t *constants = out->key.constants;
-    set_fragment_shape(a, out);
-    constants[SUBGROUPS_ACROSS] = across;
-    constants[BUFFERS] = double_bytes <= a->limits.maxComputeSharedMemorySize ? 2 : 1;
+    tile t = {down * block_rows, across * block_cols, DEEP, down * across * a->subgroup};
+    // Reading whole cache lines is a quarter faster, where there is room. A software driver would
+    // only compile for longer.
+    uint32_t shared_bytes = (t.rows + t.cols) * (DEEP + 8) * 2;
+    if (shared_bytes > a->limits.maxComputeSharedMemorySize || depth_of(s) % DEEP || a->is_software)
+        t.depth = DEEP / 2;
+    set_fragment_shape(a, s, out);
+    out->key.constants[SUBGROUPS_ACROSS] = across;
     return launch_tiles(s, t, out);
 }
 
-static const tile MATRIX2_TILE = {128, 256, 64, 256};
+// A row's tile counts in 64s.
+static tile matrix2_tile(const step *s) {
+    return (tile){64 * row_of(s)->down, 64 * row_of(s)->across, 64, 128};
+}
 
 bool fits_matrix2_product(const abilities *a, const step *s) {
     (void)a;
-    const product_step *p = &s->product;
-    return p->out.rows >= (int)MATRIX2_TILE.rows && weight_rows(s) >= (int)MATRIX2_TILE.cols &&
-           p->out.cols % MATRIX_PAD == 0 && p->x.values.cols % MATRIX2_TILE.depth == 0;
+    tile t = matrix2_tile(s);
+    return result_rows(s) >= (int)t.rows && weight_rows(s) >= (int)t.cols &&
+           s->product.out.cols % MATRIX_PAD == 0 && depth_of(s) % t.depth == 0;
 }
 
 int launch_matrix2_product(const abilities *a, const step *s, launch out[MAX_PASSES]) {
     (void)a;
     enum { RESULT_TYPE = 2, HAS_EPILOGUE, UNROLL = 10 };
     const product_step *p = &s->product;
-    tile t = MATRIX2_TILE;
+    tile t = matrix2_tile(s);
     out->key.constants[RESULT_TYPE] = p->out.type;
     out->key.constants[HAS_EPILOGUE] = p->bias.rows || p->gate.rows || p->residual.rows;
-    out->key.constants[UNROLL] = p->x.values.cols % (4 * t.depth) ? 1 : 4;
+    out->key.constants[UNROLL] = depth_of(s) % (4 * t.depth) ? 1 : 4;
     return launch_tiles(s, t, out);
 }
 

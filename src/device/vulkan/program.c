@@ -10,11 +10,12 @@ static const double SUBMISSION_FLOPS = 2e11;
 enum { MAX_GROUPS_ACROSS = 32768, MAX_UNORDERED = 64 };
 
 typedef LIST(VkCommandBuffer) recording;
+typedef LIST(launch) launch_list;
 
 typedef struct {
     program base;
     step *steps;
-    LIST(launch) launches;
+    launch_list launches;
     gpu_buffer *parameters; // PARAMETER_BYTES for each launch
     VkDescriptorPool pool;
     VkDescriptorSet set;
@@ -108,26 +109,38 @@ static void free_recording(gpu *g, recording *r) {
     free(r->items);
 }
 
-static void add_launches(const gpu *g, gpu_program *p, size_t index, error *err) {
-    const gpu_kernel *k = (const gpu_kernel *)p->steps[index].kernel;
-    launch passes[MAX_PASSES] = {0};
-    for (int i = 0, count = k->prepare(&g->abilities, &p->steps[index], passes); i < count; i++) {
-        launch *added = LIST_ADD(&p->launches, err);
-        if (!added)
-            return;
-        *added = passes[i];
-        added->key.code = k->code;
-        added->key.constants[1] = g->abilities.subgroup;
-        added->step_index = index;
+static launch_list launches_for(const gpu *g, const step *steps, size_t count, error *err) {
+    launch_list list = {0};
+    for (size_t index = 0; index < count && !failed(err); index++) {
+        const gpu_kernel *k = row_of(&steps[index]);
+        launch passes[MAX_PASSES] = {0};
+        for (int i = 0, n = k->prepare(&g->abilities, &steps[index], passes); i < n; i++) {
+            passes[i].key.code = k->code;
+            passes[i].key.constants[1] = g->abilities.subgroup;
+            passes[i].step_index = index;
+            launch *added = LIST_ADD(&list, err);
+            if (added)
+                *added = passes[i];
+        }
     }
+    return list;
+}
+
+void gpu_foresee(device *dev, const step *steps, size_t count) {
+    error ignored = {0}; // recording meets the same trouble, and reports it
+    launch_list list = launches_for((gpu *)dev, steps, count, &ignored);
+    pipelines_order((gpu *)dev, list.items, list.count, &ignored);
+    free(list.items);
 }
 
 static void bind_parameters(gpu *g, gpu_program *p, error *err) {
     int64_t bytes = (int64_t)p->launches.count * PARAMETER_BYTES;
     p->parameters = failed(err) ? NULL : (gpu_buffer *)gpu_allocate(&g->base, bytes, err);
     uint8_t(*all)[PARAMETER_BYTES] = allocate(p->launches.count, PARAMETER_BYTES, err);
-    if (!all)
+    if (!all || !p->parameters) {
+        free(all);
         return;
+    }
     for (size_t i = 0; i < p->launches.count; i++)
         memcpy(all[i], p->launches.items[i].parameters, PARAMETER_BYTES);
     // A descriptor counts from the start of its buffer, wherever that lies in memory.
@@ -158,10 +171,9 @@ program *gpu_record(device *dev, const step *steps, size_t count, error *err) {
         return NULL;
     p->base.step_count = count;
     p->steps = NEW(step, count, err);
-    for (size_t i = 0; i < count && !failed(err); i++) {
-        p->steps[i] = steps[i];
-        add_launches(g, p, i, err);
-    }
+    if (p->steps)
+        memcpy(p->steps, steps, count * sizeof *steps);
+    p->launches = launches_for(g, steps, count, err);
     pipelines_provide(g, p->launches.items, p->launches.count, err);
     bind_parameters(g, p, err);
     p->replay = record_commands(g, p, VK_NULL_HANDLE, err);

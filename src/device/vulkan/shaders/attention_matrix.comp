@@ -9,20 +9,22 @@
 
 const float HEADROOM = 8; // powers of two
 
-const uint SUBGROUPS = THREADS / SUBGROUP, DOWN = TILE_QUERIES / SUBGROUPS / M;
-const uint HEAD_QUADS = HEAD_SIZE / 8, STRIDE = HEAD_QUADS | 1;
+layout(constant_id = 14) const uint BUFFERS = 1; // with two, one barrier for each tile is enough
+
+const uint SUBGROUPS = THREADS / SUBGROUP; // each takes M queries
+const uint HEAD_QUADS = HEAD_SIZE / 8, STRIDE = HEAD_QUADS | 1, TILE_QUADS = TILE_KEYS * STRIDE;
 const uint LOADS = (TILE_KEYS * HEAD_QUADS + THREADS - 1) / THREADS;
 const uint SCRATCH_STRIDE = (TILE_KEYS / 8 > N / 4 ? TILE_KEYS / 8 : N / 4) | 1;
 
-shared uvec4 key_tile[TILE_KEYS * STRIDE], value_tile[TILE_KEYS * STRIDE];
-shared uvec4 scratch[SUBGROUPS * DOWN * M * SCRATCH_STRIDE]; // each subgroup has its own rows
+shared uvec4 key_tile[BUFFERS * TILE_QUADS], value_tile[BUFFERS * TILE_QUADS];
+shared uvec4 scratch[SUBGROUPS * M * SCRATCH_STRIDE]; // each subgroup has its own rows
 
-Left query[DOWN][HEAD_SIZE / K];
-Sums sums[DOWN][HEAD_SIZE / N], scores[DOWN][TILE_KEYS / N];
-Sums highest[DOWN]; // each row's, in all its columns
-Sums totals[DOWN];  // still to be summed along the rows
+Left query[HEAD_SIZE / K];
+Sums sums[HEAD_SIZE / N], scores[TILE_KEYS / N];
+Sums highest; // each row's, in all its columns
+Sums totals;  // still to be summed along the rows
 uvec4 fetched_keys[LOADS], fetched_values[LOADS];
-uint own_query, own_scratch;
+uint own_query, own_scratch, tile_start;
 
 uint scratch_at(uint row, uint quad) {
     return own_scratch + row * SCRATCH_STRIDE + quad;
@@ -40,7 +42,7 @@ void fetch(uint first_key) {
 
 void share_fetched() {
     [[unroll]] for (uint i = 0; i < LOADS; i++) {
-        uint index = i * THREADS + thread_index(), at = index / HEAD_QUADS * STRIDE + index % HEAD_QUADS;
+        uint index = i * THREADS + thread_index(), at = tile_start + index / HEAD_QUADS * STRIDE + index % HEAD_QUADS;
         if (TILE_KEYS * HEAD_QUADS % THREADS == 0 || index < TILE_KEYS * HEAD_QUADS) {
             key_tile[at] = fetched_keys[i];
             value_tile[at] = fetched_values[i];
@@ -88,78 +90,72 @@ Sums along_rows(Sums fragment, bool is_max) {
     return from_scratch();
 }
 
-Sums mask(uint first, uint first_key) {
+// The last key that each element's query sees, less the element's column.
+Sums last_key_by_element() {
     for (uint i = gl_SubgroupInvocationID; i < M * N / 4; i += SUBGROUP) {
         uint row = i / (N / 4), quad = i % (N / 4);
-        vec4 values;
-        [[unroll]] for (uint c = 0; c < 4; c++)
-            values[c] = is_hidden(first + row, first_key + quad * 4 + c) ? LOWEST : 0;
-        scratch[scratch_at(row, quad)] = floatBitsToUint(values);
+        uint last = is_causal != 0 ? min(own_query + row, keys - 1) : keys - 1;
+        scratch[scratch_at(row, quad)] = floatBitsToUint(float(last) - 4 * quad - vec4(0, 1, 2, 3));
     }
     return from_scratch();
 }
 
 void score(uint first_key) {
     [[unroll]] for (uint j = 0; j < TILE_KEYS / N; j++)
-        [[unroll]] for (uint i = 0; i < DOWN; i++)
-            scores[i][j] = Sums(0);
+        scores[j] = Sums(0);
     [[unroll]] for (uint d = 0; d < HEAD_SIZE / K; d++)
         [[unroll]] for (uint j = 0; j < TILE_KEYS / N; j++) {
             Right key;
-            coopMatLoad(key, key_tile, j * N * STRIDE + d * K / 8, STRIDE, BY_COLUMNS);
-            [[unroll]] for (uint i = 0; i < DOWN; i++)
-                scores[i][j] = coopMatMulAdd(query[i][d], key, scores[i][j]);
+            coopMatLoad(key, key_tile, tile_start + j * N * STRIDE + d * K / 8, STRIDE, BY_COLUMNS);
+            scores[j] = coopMatMulAdd(query[d], key, scores[j]);
         }
-    if (is_hidden(own_query, first_key + TILE_KEYS - 1))
-        [[unroll]] for (uint j = 0; j < TILE_KEYS / N; j++)
-            [[unroll]] for (uint i = 0; i < DOWN; i++)
-                scores[i][j] += mask(own_query + i * M, first_key + j * N);
+    if (!is_hidden(own_query, first_key + TILE_KEYS - 1))
+        return;
+    Sums last = last_key_by_element();
+    [[unroll]] for (uint j = 0; j < TILE_KEYS / N; j++)
+        [[unroll]] for (int e = 0; e < last.length(); e++)
+            scores[j][e] = first_key + j * N > last[e] ? LOWEST : scores[j][e];
 }
 
-void keep_headroom(uint i) {
-    Sums top = scores[i][0];
-    bool is_past = false;
+void keep_headroom() {
+    Sums top = scores[0];
+    float excess = LOWEST;
     [[unroll]] for (int e = 0; e < top.length(); e++) {
         [[unroll]] for (uint j = 1; j < TILE_KEYS / N; j++)
-            top[e] = max(top[e], scores[i][j][e]);
-        top[e] *= scale;
-        is_past = is_past || top[e] > highest[i][e] + HEADROOM;
+            top[e] = max(top[e], scores[j][e]);
+        excess = max(excess, fma(top[e], scale, -highest[e]));
     }
-    if (!subgroupAny(is_past))
+    if (!subgroupAny(excess > HEADROOM))
         return;
 
     top = along_rows(top, true);
     Sums fade;
     [[unroll]] for (int e = 0; e < top.length(); e++) {
-        top[e] = max(top[e], highest[i][e]);
-        fade[e] = exp2(highest[i][e] - top[e]);
+        top[e] = max(top[e] * scale, highest[e]);
+        fade[e] = exp2(highest[e] - top[e]);
     }
-    highest[i] = top;
-    totals[i] *= fade;
+    highest = top;
+    totals *= fade;
     [[unroll]] for (uint d = 0; d < HEAD_SIZE / N; d++)
-        sums[i][d] *= fade;
+        sums[d] *= fade;
 }
 
 void add_values() {
-    [[unroll]] for (uint i = 0; i < DOWN; i++)
-        [[unroll]] for (uint j = 0; j < TILE_KEYS / N; j++) {
-            Sums shares;
-            [[unroll]] for (int e = 0; e < shares.length(); e++)
-                shares[e] = exp2(fma(scores[i][j][e], scale, -highest[i][e]));
-            totals[i] += shares;
-            coopMatStore(coopmat<operand, gl_ScopeSubgroup, M, N, gl_MatrixUseAccumulator>(shares), scratch,
-                         scratch_at(i * M, j * N / 8), SCRATCH_STRIDE, BY_ROWS);
-        }
+    [[unroll]] for (uint j = 0; j < TILE_KEYS / N; j++) {
+        [[unroll]] for (int e = 0; e < highest.length(); e++)
+            scores[j][e] = exp2(fma(scores[j][e], scale, -highest[e]));
+        totals += scores[j];
+        coopMatStore(coopmat<operand, gl_ScopeSubgroup, M, N, gl_MatrixUseAccumulator>(scores[j]), scratch,
+                     scratch_at(0, j * N / 8), SCRATCH_STRIDE, BY_ROWS);
+    }
     subgroup_sync();
     [[unroll]] for (uint j = 0; j < TILE_KEYS / K; j++) {
-        Left shares[DOWN];
-        [[unroll]] for (uint i = 0; i < DOWN; i++)
-            coopMatLoad(shares[i], scratch, scratch_at(i * M, j * K / 8), SCRATCH_STRIDE, BY_ROWS);
+        Left shares;
+        coopMatLoad(shares, scratch, scratch_at(0, j * K / 8), SCRATCH_STRIDE, BY_ROWS);
         [[unroll]] for (uint d = 0; d < HEAD_SIZE / N; d++) {
             Right value;
-            coopMatLoad(value, value_tile, j * K * STRIDE + d * N / 8, STRIDE, BY_ROWS);
-            [[unroll]] for (uint i = 0; i < DOWN; i++)
-                sums[i][d] = coopMatMulAdd(shares[i], value, sums[i][d]);
+            coopMatLoad(value, value_tile, tile_start + j * K * STRIDE + d * N / 8, STRIDE, BY_ROWS);
+            sums[d] = coopMatMulAdd(shares, value, sums[d]);
         }
     }
 }
@@ -177,32 +173,32 @@ void store(Sums fragment, uint first, uint col) {
 void main() {
     if (!find_tile())
         return;
-    own_query = first_query + gl_SubgroupID * DOWN * M;
-    own_scratch = gl_SubgroupID * DOWN * M * SCRATCH_STRIDE;
+    own_query = first_query + gl_SubgroupID * M;
+    own_scratch = gl_SubgroupID * M * SCRATCH_STRIDE;
+    tile_start = 0;
     fetch(0);
-    [[unroll]] for (uint i = 0; i < DOWN; i++) {
-        [[unroll]] for (uint d = 0; d < HEAD_SIZE / K; d++)
-            query[i][d] = load_queries(own_query + i * M, head_col + d * K);
-        [[unroll]] for (uint d = 0; d < HEAD_SIZE / N; d++)
-            sums[i][d] = Sums(0);
-        highest[i] = Sums(LOWEST);
-        totals[i] = Sums(0);
-    }
+    [[unroll]] for (uint d = 0; d < HEAD_SIZE / K; d++)
+        query[d] = load_queries(own_query, head_col + d * K);
+    [[unroll]] for (uint d = 0; d < HEAD_SIZE / N; d++)
+        sums[d] = Sums(0);
+    highest = Sums(LOWEST);
+    totals = Sums(0);
 
     [[dont_unroll]] for (uint first_key = 0; first_key < keys_seen; first_key += TILE_KEYS) {
         share_fetched();
         barrier();
         fetch(first_key + TILE_KEYS);
         score(first_key);
-        [[unroll]] for (uint i = 0; i < DOWN; i++)
-            keep_headroom(i);
+        keep_headroom();
         add_values();
-        barrier();
+        if (BUFFERS == 1)
+            barrier();
+        else
+            tile_start = TILE_QUADS - tile_start;
     }
 
-    [[unroll]] for (uint i = 0; i < DOWN; i++) {
-        Sums factor = Sums(scale_of(v_scale, 0)) / along_rows(totals[i], false);
-        [[unroll]] for (uint d = 0; d < HEAD_SIZE / N; d++)
-            store(sums[i][d] * factor, own_query + i * M, head_col + d * N);
-    }
+    subgroup_sync();
+    Sums factor = Sums(scale_of(v_scale, 0)) / along_rows(totals, false);
+    [[unroll]] for (uint d = 0; d < HEAD_SIZE / N; d++)
+        store(sums[d] * factor, own_query, head_col + d * N);
 }

@@ -31,8 +31,9 @@ float larger_element(const in uint i, const in uint j, const in float a, const i
     return max(a, b);
 }
 
+// Cut to BF16 here, so that the total is of the very shares that weigh the values.
 float share_of(const in uint i, const in uint j, const in float score, const in float top) {
-    return exp2(fma(score, scale, -top));
+    return uintBitsToFloat(floatBitsToUint(exp2(fma(score, scale, -top))) & 0xFFFF0000u);
 }
 
 float power_of_two(const in uint i, const in uint j, const in float exponent) {

@@ -1,10 +1,12 @@
 #version 450
-// Attention in f32 arithmetic, from BF16 operands. Four neighbouring lanes share two queries, each
+// Attention in f32 arithmetic, from BF16 operands. Four neighbouring lanes share OWN queries, each
 // holding a quarter of their channels.
 #include "common.glsl"
 #include "attention.glsl"
 
-const uint LANES = 4, OWN = 2, BURST = 8; // keys between two updates of the maximum
+layout(constant_id = 5) const uint OWN = 2;
+
+const uint LANES = 4, BURST = 4; // keys between two updates of the maximum
 const uint HEAD_QUADS = HEAD_SIZE / 4, PARTS = HEAD_QUADS / LANES;
 
 shared vec4 key_tile[TILE_KEYS * HEAD_QUADS], value_tile[TILE_KEYS * HEAD_QUADS];
@@ -21,8 +23,8 @@ void take_burst(uint first_key, uint start) {
             [[unroll]] for (uint p = 0; p < PARTS; p++)
                 products = fma(query[i][p], key_tile[(start + j) * HEAD_QUADS + p * LANES + lane], products);
             float score = sum_of(products);
-            score += subgroupShuffleXor(score, 1);
-            score += subgroupShuffleXor(score, 2);
+            [[unroll]] for (uint distance = 1; distance < LANES; distance *= 2)
+                score += subgroupShuffleXor(score, distance);
             scores[i][j] = is_hidden(own_query + i, first_key + start + j) ? LOWEST : score;
         }
 

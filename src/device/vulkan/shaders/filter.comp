@@ -4,7 +4,7 @@
 #include "types.glsl"
 
 layout(binding = 0) uniform Parameters {
-    Matrix source, scale, result;
+    Matrix source, scale, result, result_scale;
     uint rows, channels, size, is_phase, top, left;
 };
 

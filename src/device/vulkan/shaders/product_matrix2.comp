@@ -9,7 +9,7 @@
 layout(constant_id = 2) const uint RESULT_TYPE = F32;
 layout(constant_id = 3) const bool HAS_EPILOGUE = false;
 layout(constant_id = 7) const uint TILE_ROWS = 128;
-layout(constant_id = 8) const uint TILE_COLS = 256;
+layout(constant_id = 8) const uint TILE_COLS = 128;
 layout(constant_id = 9) const uint TILE_DEPTH = 64;
 layout(constant_id = 10) const uint UNROLL = 4; // UNROLL * TILE_DEPTH divides the depth
 

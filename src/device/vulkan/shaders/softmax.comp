@@ -4,7 +4,7 @@
 #include "team.glsl"
 
 layout(binding = 0) uniform Parameters {
-    Matrix source, scale, result;
+    Matrix source, scale, result, result_scale;
     uint rows, cols;
 };
 

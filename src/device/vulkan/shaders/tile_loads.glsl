@@ -1,5 +1,6 @@
 // Fetches a product's or a convolution's 16-bit operands into registers, TILE_DEPTH columns of a
-// tile at a time, while the last ones are being multiplied. A quad is eight values.
+// tile at a time, while the last ones are being multiplied. A quad is eight values. Bytes count as
+// pairs here, in the depth too.
 
 layout(constant_id = 5) const bool IS_CONVOLUTION = false;
 layout(constant_id = 6) const bool HAS_RAGGED_DEPTH = false; // TILE_DEPTH does not divide it

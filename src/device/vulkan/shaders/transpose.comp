@@ -3,7 +3,7 @@
 #include "common.glsl"
 
 layout(binding = 0) uniform Parameters {
-    Matrix source, scale, result;
+    Matrix source, scale, result, result_scale;
     uint rows, cols;
 };
 

@@ -1,0 +1,90 @@
+// Which layers take the 8-bit path, and its error through a whole plan. PUMICE_TEST_BACKEND and
+// PUMICE_TEST_TIER choose another device than the CPU.
+#include <math.h>
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stdlib.h>
+
+#include "graph/words.h"
+#include "interpreter.h"
+#include "plan/plan.h"
+
+#include <cmocka.h>
+
+enum { ROWS = 96, DEPTH = 3840, OUTPUTS = 256 };
+
+static float stored[OUTPUTS * DEPTH], x[ROWS * DEPTH], got[ROWS * OUTPUTS];
+
+typedef struct {
+    bool is_8_bit;
+    double error; // relative; measured only for F32 weights
+} outcome;
+
+static outcome multiply(const char *precision_name, value_type type, int outputs) {
+    error err = {0};
+    const char *backend = getenv("PUMICE_TEST_BACKEND");
+    pumice_device_options options = {.tier = getenv("PUMICE_TEST_TIER"),
+                                     .precision = precision_name};
+    device *dev = device_open(backend ? backend : "cpu", &options, &err);
+    const weight w = {"w", "w", type, 2, {outputs, DEPTH}, outputs, DEPTH, (uint8_t *)stored, NULL};
+    const network net = {.path = "memory", .weight_count = 1, .weights = &w};
+    graph *g = graph_create(&net, &err);
+    tensor input = varying_input(g, ROWS, DEPTH);
+    tensor output = product(input, weight_matrix(root_scope(g), "w"));
+    plan *p = plan_compile(dev, output, &err);
+    assert_string_equal(err.message, "");
+    size_t count;
+    const step *steps = plan_repeated_steps(p, &count);
+    outcome result = {.is_8_bit = steps[count - 1].kernel->is_8_bit};
+
+    residency *resident = residency_create(dev, &net, &err);
+    arena pool = {0};
+    if (type == TYPE_F32 && outputs == OUTPUTS) {
+        plan_load(p, resident, &err);
+        plan_write(p, input, x, &err);
+        plan_run(p, &err);
+        plan_read(p, got, &err);
+        const double *want = interpret(output, (const float *[]){x}, &pool, &err);
+        assert_string_equal(err.message, "");
+        double distance = 0, size = 0;
+        for (size_t i = 0; i < COUNT(got); i++) {
+            distance += pow(got[i] - want[i], 2);
+            size += pow(want[i], 2);
+        }
+        result.error = sqrt(distance / size);
+    }
+    arena_free(&pool);
+    plan_free(p);
+    residency_free(resident);
+    graph_free(g);
+    device_close(dev);
+    return result;
+}
+
+static void eight_bits_keep_their_budget_and_their_place(void **state) {
+    (void)state;
+    random_source source = {1};
+    for (size_t i = 0; i < COUNT(stored); i++)
+        stored[i] = random_bell(&source) / 60;
+    for (size_t i = 0; i < COUNT(x); i++)
+        x[i] = random_bell(&source) * (i % DEPTH % 500 == 123 ? 100.0F : 1);
+
+    outcome fast = multiply("fast", TYPE_F32, OUTPUTS);
+    if (!fast.is_8_bit) {
+        print_message("this device and tier have no 8-bit product\n");
+        skip();
+    }
+    print_message("relative error in 8 bits: %.2f%%\n", 100 * fast.error);
+    assert_true(fast.error < 0.015);
+    assert_false(multiply("fast", TYPE_BF16, OUTPUTS / 4).is_8_bit);
+    assert_false(multiply("exact", TYPE_Q8_0, OUTPUTS).is_8_bit);
+    assert_false(multiply("auto", TYPE_BF16, OUTPUTS).is_8_bit);
+    assert_true(multiply("auto", TYPE_Q8_0, OUTPUTS).is_8_bit);
+    assert_true(multiply(NULL, TYPE_F8_E4M3, OUTPUTS).is_8_bit);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(eight_bits_keep_their_budget_and_their_place)};
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
