@@ -5,13 +5,14 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/mman.h>
 
 #include "base/clock.h"
 #include "base/memory.h"
 #include "device/cpu/host.h"
 #include "device/device.h"
 
-enum { BUFFER_ALIGNMENT = 256, MAX_THREADS = 1024 };
+enum { BUFFER_ALIGNMENT = 256, HUGE_PAGE = 2 << 20, MAX_THREADS = 1024 };
 
 // Fastest first. A processor that runs one tier runs all after it.
 static const struct {
@@ -40,9 +41,11 @@ static const struct {
     {kernels_bf16_amx, "amx", NULL, "bf16"},
     {kernels_int8_avx512, "avx512", host_has_avx512_vnni, NULL},
     {kernels_bf16_avx512, "avx512", host_has_fast_avx512_bf16, "bf16"},
+    {kernels_int16_avx512, "avx512", host_has_avx512_vnni, "int16"},
     {kernels_avx512, "avx512", NULL, NULL},
     {kernels_int8_avx_vnni, "avx2", host_has_avx_vnni, NULL},
-    {kernels_int8_avx2, "avx2", NULL, NULL},
+    {kernels_int16_avx_vnni, "avx2", host_has_avx_vnni, "int16"},
+    {kernels_int16_avx2, "avx2", NULL, "int16"},
     {kernels_avx2, "avx2", NULL, NULL},
 #elif defined(__aarch64__)
     {kernels_int8_i8mm, "neon", host_has_i8mm, NULL},
@@ -89,7 +92,7 @@ static bool cpu_knows_tier(const char *name) {
 }
 
 static bool cpu_knows_feature(const char *name) {
-    return strcasecmp(name, "bf16") == 0;
+    return strcasecmp(name, "bf16") == 0 || strcasecmp(name, "int16") == 0;
 }
 
 static size_t cpu_list(pumice_device_info *devices, size_t capacity) {
@@ -105,6 +108,14 @@ static char *bytes_of(const buffer *memory) {
     return (char *)(uintptr_t)memory->at;
 }
 
+// Fewer faults, and fewer misses in the page tables. It is only advice, and may be refused.
+static void ask_for_huge_pages(const buffer *memory) {
+    int64_t first = round_up((int64_t)memory->at, HUGE_PAGE);
+    int64_t pages = ((int64_t)memory->at + memory->size - first) / HUGE_PAGE;
+    if (pages > 0)
+        madvise((void *)(uintptr_t)first, pages * HUGE_PAGE, MADV_HUGEPAGE);
+}
+
 static buffer *cpu_allocate(device *dev, int64_t size, error *err) {
     (void)dev;
     cpu_buffer *memory = NEW(cpu_buffer, 1, err);
@@ -115,6 +126,7 @@ static buffer *cpu_allocate(device *dev, int64_t size, error *err) {
     }
     address at = ((uintptr_t)allocation + BUFFER_ALIGNMENT - 1) / BUFFER_ALIGNMENT;
     *memory = (cpu_buffer){{at * BUFFER_ALIGNMENT, size}, allocation};
+    ask_for_huge_pages(&memory->base);
     return &memory->base;
 }
 
@@ -172,11 +184,17 @@ static device *cpu_open(size_t index, const pumice_device_options *options, erro
     return dev;
 }
 
+// int16 errs less than bf16 over a row, but more on a small value beside a large one.
+static bool suits_precision(const device *dev, const char *feature) {
+    return dev->precision != PRECISION_EXACT || !feature || strcmp(feature, "int16") != 0;
+}
+
 static const kernel *cpu_kernel_at(const device *dev, size_t index, bool *is_usable) {
     for (size_t i = 0; i < COUNT(sets); i++)
         for (const cpu_kernel *row = sets[i].kernels; row->run; row++)
             if (index-- == 0) {
-                *is_usable = ((const cpu_device *)dev)->is_usable[i];
+                *is_usable = ((const cpu_device *)dev)->is_usable[i] &&
+                             suits_precision(dev, sets[i].feature);
                 return &row->base;
             }
     return NULL;

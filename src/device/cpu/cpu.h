@@ -21,6 +21,7 @@ typedef struct {
 
 // Each ends with a row that has no `run`.
 extern const cpu_kernel kernels_c[], kernels_avx2[], kernels_avx512[], kernels_neon[];
-extern const cpu_kernel kernels_int8_avx2[], kernels_int8_avx_vnni[], kernels_int8_avx512[],
-    kernels_int8_amx[], kernels_int8_dotprod[], kernels_int8_i8mm[];
+extern const cpu_kernel kernels_int8_avx_vnni[], kernels_int8_avx512[], kernels_int8_amx[],
+    kernels_int8_dotprod[], kernels_int8_i8mm[];
+extern const cpu_kernel kernels_int16_avx2[], kernels_int16_avx_vnni[], kernels_int16_avx512[];
 extern const cpu_kernel kernels_bf16_avx512[], kernels_bf16_amx[];

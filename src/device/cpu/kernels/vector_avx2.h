@@ -1,4 +1,4 @@
-// The words of vector_c.h in AVX2, with FMA and F16C, and those that 8-bit products add.
+// The words of vector_c.h in AVX2, with FMA and F16C, and those that whole-number products add.
 #pragma once
 
 #include <immintrin.h>
@@ -95,4 +95,9 @@ static inline ivec nearest(vec v) {
 static inline ivec pack_bytes(const ivec v[4]) {
     return (ivec)_mm256_packs_epi16(_mm256_packs_epi32((__m256i)v[0], (__m256i)v[1]),
                                     _mm256_packs_epi32((__m256i)v[2], (__m256i)v[3]));
+}
+
+// Likewise for 16 bits.
+static inline ivec pack_halves(ivec a, ivec b) {
+    return (ivec)_mm256_packs_epi32((__m256i)a, (__m256i)b);
 }

@@ -91,3 +91,7 @@ static inline ivec pack_bytes(const ivec v[4]) {
     return (ivec)_mm512_packs_epi16(_mm512_packs_epi32((__m512i)v[0], (__m512i)v[1]),
                                     _mm512_packs_epi32((__m512i)v[2], (__m512i)v[3]));
 }
+
+static inline ivec pack_halves(ivec a, ivec b) {
+    return (ivec)_mm512_packs_epi32((__m512i)a, (__m512i)b);
+}

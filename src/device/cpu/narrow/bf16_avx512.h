@@ -3,7 +3,13 @@
 
 #include "device/cpu/narrow/round_bf16.h"
 
-enum { WORD_VALUES = 2, NARROW_ROWS = 8, NARROW_VECTORS = 3, CHUNK_LINES = 8 };
+enum {
+    WORD_VALUES = 2,
+    HAS_WHOLE_SUMS = false,
+    NARROW_ROWS = 8,
+    NARROW_VECTORS = 3,
+    CHUNK_LINES = 8
+};
 
 typedef vec sum_vector;
 

@@ -107,40 +107,15 @@ row_note narrow_row(wide_row from, float *scratch, word *to, int line_stride) {
     return (row_note){peak / LARGEST_BYTE, (int32_t)(sum * ROW_OFFSET)};
 }
 
-void widen_sums(word *sums, int rows, int width, const row_note *of_rows,
-                const row_note *of_lanes) {
-    for (int lane = 0; lane < width; lane += LANES) {
-        vec scales = {0};
-        uvec excess = {0};
-        for (int i = 0; i < LANES; i++) {
-            scales[i] = of_lanes[lane + i].scale;
-            excess[i] = of_lanes[lane + i].excess;
-        }
-        for (int row = 0; row < rows; row++) {
-            word *at = sums + row * width + lane;
-            store(at, to_floats((ivec)((uvec)load(at) - excess)) * of_rows[row].scale * scales);
-        }
-    }
-}
-
-static void run_int8_product(const step *s, const workspace *space) {
-    blocked_product job = product_job(&s->product);
-    multiply_narrow(&job, space);
-}
-
-static int64_t int8_product_floats(const step *s) {
-    return narrow_slab_floats(&s->product.x.values);
-}
-
 static bool is_worth_rotating(const step *s) {
     const matrix *x = &s->product.x.values;
-    return x->rows >= FEWEST_ROWS && x->cols % ROTATION_BLOCK == 0 && x->cols <= MAX_NARROW_DEPTH;
+    return x->rows >= FEWEST_ROWS && x->cols % ROTATION_BLOCK == 0 && narrow_product_fits(s);
 }
 
 const cpu_kernel MULTIPLIED(kernels)[] = {
     {{ROW_BASE(product, OP_PRODUCT), .reads_stored_weights = true, .is_8_bit = true},
-     run_int8_product,
-     int8_product_floats,
+     run_narrow_product,
+     narrow_product_floats,
      is_worth_rotating},
     {.run = NULL},
 };

@@ -3,7 +3,7 @@
 
 #include "device/cpu/narrow/lines.h"
 
-enum { WORD_VALUES = 4, ROW_OFFSET = 0, FEWEST_ROWS = 320 };
+enum { WORD_VALUES = 4, HAS_WHOLE_SUMS = true, ROW_OFFSET = 0, FEWEST_ROWS = 320 };
 
 #define ADD_PRODUCTS _tile_dpbssd
 

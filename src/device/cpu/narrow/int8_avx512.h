@@ -3,7 +3,7 @@
 
 #include "device/cpu/narrow/lines.h"
 
-enum { WORD_VALUES = 4, ROW_OFFSET = 128, FEWEST_ROWS = 24 };
+enum { WORD_VALUES = 4, HAS_WHOLE_SUMS = true, ROW_OFFSET = 128, FEWEST_ROWS = 48 };
 enum { NARROW_ROWS = 8, NARROW_VECTORS = 3, CHUNK_LINES = 8 };
 
 typedef ivec sum_vector;

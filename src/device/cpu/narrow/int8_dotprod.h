@@ -3,7 +3,7 @@
 
 #include "device/cpu/narrow/lines.h"
 
-enum { WORD_VALUES = 4, ROW_OFFSET = 0, FEWEST_ROWS = 24 };
+enum { WORD_VALUES = 4, HAS_WHOLE_SUMS = true, ROW_OFFSET = 0, FEWEST_ROWS = 24 };
 enum { NARROW_ROWS = 8, NARROW_VECTORS = 3, CHUNK_LINES = 32 };
 
 typedef int32x4_t sum_vector;

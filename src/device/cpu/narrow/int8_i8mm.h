@@ -3,7 +3,7 @@
 
 #include "device/cpu/narrow/lines.h"
 
-enum { WORD_VALUES = 4, ROW_OFFSET = 0, FEWEST_ROWS = 24 };
+enum { WORD_VALUES = 4, HAS_WHOLE_SUMS = true, ROW_OFFSET = 0, FEWEST_ROWS = 24 };
 enum { NARROW_ROWS = 8, NARROW_VECTORS = 2, CHUNK_LINES = 32, BLOCK_SLOTS = 96, GROUP_PANELS = 36 };
 
 static inline void start_multiplying(void) {

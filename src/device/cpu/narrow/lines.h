@@ -1,8 +1,8 @@
 // How operands narrower than f32 lie in memory.
 //
-// A word is 32 bits: two bf16 or four int8 that are summed together. Words are moved about as
-// floats. As in kernels/tile.h, one operand is packed into panels, [word][lane]. The other lies in
-// tiles of NARROW_ROWS rows, [line][row][LINE_WORDS], so that each is read as one stream.
+// A word is 32 bits: four int8, or two int16 or bf16, that are summed together. Words are moved
+// about as floats. As in kernels/tile.h, one operand is packed into panels, [word][lane]. The other
+// lies in tiles of NARROW_ROWS rows, [line][row][LINE_WORDS], so that each is read as one stream.
 #pragma once
 
 #include "device/cpu/kernels/kernels.h"

@@ -1,13 +1,14 @@
-// The kernels of one multiplier: an instruction that sums products of bf16 or int8. This folder is
-// compiled once for each, with MULTIPLIER as its name, over the f32 kernels of its TIER.
+// The kernels of one multiplier: an instruction that sums products of int8, int16 or bf16. This
+// folder is compiled once for each, with MULTIPLIER as its name, over the f32 kernels of its TIER.
 //
 // A multiplier's header gives multiply_lines, start_multiplying, stop_multiplying and these:
-//   WORD_VALUES                  2 for bf16, 4 for int8
+//   WORD_VALUES                  4 for int8, else 2
+//   HAS_WHOLE_SUMS               its sums are int32, not f32
 //   NARROW_ROWS, NARROW_VECTORS  the sums that it holds in registers
 //   CHUNK_LINES                  as much of a panel as stays in the first cache
 //   BLOCK_SLOTS, GROUP_PANELS    the rows and panels whose sums stay in the second
 //   ROW_OFFSET                   int8: added to the rows, for an instruction that takes no sign
-//   FEWEST_ROWS                  int8: of x, below which rotating the weights does not pay
+//   FEWEST_ROWS                  with whole sums: of x, below which narrowing does not pay
 #pragma once
 
 #include "device/cpu/kernels/blocked.h"
@@ -19,9 +20,12 @@
     .name = QUOTE(MULTIPLIED(kind)), .op = (operation), .operand = TYPE_F32
 
 #define narrow_row MULTIPLIED(narrow_row)
-#define widen_sums MULTIPLIED(widen_sums)
-#define multiply_narrow MULTIPLIED(multiply_narrow)
-#define narrow_slab_floats MULTIPLIED(narrow_slab_floats)
+#define run_narrow_product MULTIPLIED(run_narrow_product)
+#define run_narrow_convolution MULTIPLIED(run_narrow_convolution)
+#define narrow_product_floats MULTIPLIED(narrow_product_floats)
+#define narrow_convolution_floats MULTIPLIED(narrow_convolution_floats)
+#define narrow_product_fits MULTIPLIED(narrow_product_fits)
+#define narrow_convolution_fits MULTIPLIED(narrow_convolution_fits)
 #define run_narrow_attention MULTIPLIED(run_narrow_attention)
 #define narrow_attention_floats MULTIPLIED(narrow_attention_floats)
 
@@ -76,13 +80,16 @@ typedef struct {
     int32_t excess; // of a packed row: what ROW_OFFSET adds to each of its sums
 } row_note;
 
-// int8.c or bf16.c. `scratch` holds a row in f32; lines are written `line_stride` words apart.
+// int8.c, int16.c or bf16.c. `scratch` holds a row in f32; lines go `line_stride` words apart.
 row_note narrow_row(wide_row from, float *scratch, word *to, int line_stride);
-void widen_sums(word *sums, int rows, int width, const row_note *of_rows, const row_note *of_lanes);
 
 // product.c
-void multiply_narrow(const blocked_product *job, const workspace *space);
-int64_t narrow_slab_floats(const matrix *packed);
+void run_narrow_product(const step *s, const workspace *space);
+void run_narrow_convolution(const step *s, const workspace *space);
+int64_t narrow_product_floats(const step *s);
+int64_t narrow_convolution_floats(const step *s);
+bool narrow_product_fits(const step *s);
+bool narrow_convolution_fits(const step *s);
 
 // attention.c, for bf16
 void run_narrow_attention(const step *s, const workspace *space);

@@ -46,7 +46,7 @@ static int widest_slab(const matrix *packed) {
     return MIN(vectors, parts_needed(packed->rows, LANES)) * LANES;
 }
 
-int64_t narrow_slab_floats(const matrix *packed) {
+static int64_t narrow_slab_floats(const matrix *packed) {
     return (int64_t)widest_slab(packed) * (lines_of(packed) * LINE_WORDS + NOTE_WORDS);
 }
 
@@ -124,9 +124,26 @@ static void multiply_chunk(const slab *s, const block *b, panel_group g, int ind
     }
 }
 
+static void widen_sums(word *sums, int rows, int width, const row_note *of_rows,
+                       const row_note *of_lanes) {
+    for (int lane = 0; lane < width; lane += LANES) {
+        vec scales = {0};
+        uvec excess = {0};
+        for (int i = 0; i < LANES; i++) {
+            scales[i] = of_lanes[lane + i].scale;
+            excess[i] = of_lanes[lane + i].excess;
+        }
+        for (int row = 0; row < rows; row++) {
+            word *at = sums + row * width + lane;
+            store(at, to_floats((ivec)((uvec)load(at) - excess)) * of_rows[row].scale * scales);
+        }
+    }
+}
+
 static void finish_panel(const blocked_product *job, const slab *s, const block *b, panel p,
                          word *sums, const row_note *notes) {
-    widen_sums(sums, job->sources * b->rows, p.width, notes, s->notes + p.first);
+    if (HAS_WHOLE_SUMS)
+        widen_sums(sums, job->sources * b->rows, p.width, notes, s->notes + p.first);
     block_sums done = {
         {sums, sums + b->rows * p.width}, b->first, b->rows, s->first + p.first, p.width};
     job->finish(job->step, &done);
@@ -172,7 +189,7 @@ static void multiply_slab(const blocked_product *job, const slab *s, narrow_spac
     }
 }
 
-void multiply_narrow(const blocked_product *job, const workspace *space) {
+static void multiply_narrow(const blocked_product *job, const workspace *space) {
     const matrix *packed = &job->packed->values;
     int vectors = parts_needed(packed->rows, LANES), widest = widest_slab(packed);
     int slabs = parts_needed(packed->rows, widest);
@@ -187,4 +204,31 @@ void multiply_narrow(const blocked_product *job, const workspace *space) {
         multiply_slab(job, &s, (narrow_space *)space->own);
     }
     stop_multiplying();
+}
+
+void run_narrow_product(const step *s, const workspace *space) {
+    blocked_product job = product_job(&s->product);
+    multiply_narrow(&job, space);
+}
+
+void run_narrow_convolution(const step *s, const workspace *space) {
+    blocked_product job = convolution_job(&s->product);
+    multiply_narrow(&job, space);
+}
+
+int64_t narrow_product_floats(const step *s) {
+    return narrow_slab_floats(&s->product.x.values);
+}
+
+int64_t narrow_convolution_floats(const step *s) {
+    return narrow_slab_floats(&s->product.w.values);
+}
+
+bool narrow_product_fits(const step *s) {
+    return s->product.x.values.cols <= MAX_NARROW_DEPTH;
+}
+
+bool narrow_convolution_fits(const step *s) {
+    int size = s->product.window.size;
+    return size * size * round_up(s->product.x.values.cols, MATRIX_PAD) <= MAX_NARROW_DEPTH;
 }
