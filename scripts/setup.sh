@@ -19,7 +19,8 @@ if [[ $goal == test ]]; then
     llvm=
     grep -qsE '^VERSION_CODENAME=(bookworm|jammy|noble)$' /etc/os-release && llvm=-14
     debian+=("clang-format$llvm" "clang-tidy$llvm" "libomp$llvm-dev" libcmocka-dev
-        fonts-noto-color-emoji unicode-cldr-core)
+        fonts-noto-color-emoji unicode-cldr-core gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+        qemu-user)
     conda_vulkan+=(libvulkan-loader mesa-lavapipe vulkan-validation-layers)
     debian_without_conda+=(mesa-vulkan-drivers vulkan-validationlayers python3-venv)
 elif [[ $goal == radv ]]; then

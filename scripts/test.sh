@@ -38,6 +38,17 @@ stage_sanitize() {
     PUMICE_BUILD=$build $python -m pytest -q tests/python/test_pull.py
 }
 
+stage_neon() {
+    local build=$PUMICE_BUILD/neon
+    cmake -S tests/kernels/bare -B "$build" -DCMAKE_SYSTEM_NAME=Linux \
+        -DCMAKE_C_COMPILER=aarch64-linux-gnu-gcc
+    cmake --build "$build"
+    local rows
+    for rows in i8mm dotprod neon; do
+        qemu-aarch64 -cpu max -L /usr/aarch64-linux-gnu "$build/check_kernels" --only "_$rows"
+    done
+}
+
 stage_vulkan() {
     # The loader carries on without a layer that it cannot load.
     local loader_log
@@ -54,7 +65,7 @@ stage_pytest() {
     scripts/on-lavapipe.sh $python -m pytest -q tests/python
 }
 
-(($#)) || set -- format release lint sanitize vulkan pytest
+(($#)) || set -- format release lint sanitize neon vulkan pytest
 for stage; do
     echo "== $stage (at $SECONDS s)"
     "stage_$stage"
