@@ -18,7 +18,6 @@ GGML_DISABLES = {
     "dot": ["COOPMAT2", "COOPMAT"],
     "plain": ["COOPMAT2", "COOPMAT", "INTEGER_DOT_PRODUCT"],
     "bf16": ["BFLOAT16"],
-    "f16": ["F16"],
 }
 
 

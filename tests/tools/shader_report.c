@@ -1,4 +1,4 @@
-// shader_report [--tier NAME] [--mask FEATURES]
+// shader_report [--tier NAME] [--only PART_OF_KERNEL_NAME]
 // Compiles, on a RADV device, every pipeline that the planner picks for a Z-Image step and a VAE
 // decode of the true size, and prints what each uses. Fails if any spills. It allocates and runs
 // nothing on the device, so the driver's stand-in for an absent card will do.
@@ -96,16 +96,28 @@ static void add_variant(variant_list *list, const variant *v, error *err) {
         *added = *v;
 }
 
+static void add_passes(const gpu *g, const step *s, variant_list *list, error *err) {
+    const gpu_kernel *k = (const gpu_kernel *)s->kernel;
+    launch passes[MAX_PASSES] = {0};
+    for (int i = 0, count = k->prepare(&g->abilities, s, passes); i < count; i++) {
+        passes[i].key.code = k->code;
+        passes[i].key.constants[1] = g->abilities.subgroup;
+        add_variant(list, &(variant){k, passes[i]}, err);
+    }
+}
+
+// With the other tilings of each step's shader, since tuning on a real card may pick any.
 static void add_steps(const gpu *g, const plan *p, variant_list *list, error *err) {
     size_t count;
     const step *steps = plan_repeated_steps(p, &count);
     for (const step *s = steps; s < steps + count; s++) {
-        const gpu_kernel *k = (const gpu_kernel *)s->kernel;
-        launch passes[MAX_PASSES] = {0};
-        for (int i = 0, pass_count = k->prepare(&g->abilities, s, passes); i < pass_count; i++) {
-            passes[i].key.code = k->code;
-            passes[i].key.constants[1] = g->abilities.subgroup;
-            add_variant(list, &(variant){k, passes[i]}, err);
+        const gpu_kernel *planned = (const gpu_kernel *)s->kernel, *k;
+        for (size_t row = 0; (k = gpu_kernel_at(row)); row++) {
+            step tiled = *s;
+            tiled.kernel = &k->base;
+            if (k->code == planned->code && k->base.op == s->op && k->needs == planned->needs &&
+                vulkan_backend.accepts(&g->base, &k->base, &tiled))
+                add_passes(g, &tiled, list, err);
         }
     }
 }
@@ -171,7 +183,7 @@ static bool print_variant(gpu *g, variant *v, error *err) {
     if (failed(err))
         return false;
     bool spills = false;
-    printf("%-24s %7u", v->kernel->base.name, v->first.key.constants[0]);
+    printf("%-26s %7u", v->kernel->base.name, v->first.key.constants[0]);
     for (size_t c = 0; c < COUNT(columns); c++) {
         printf(" %7llu", (unsigned long long)values[c]);
         spills |= columns[c].must_be_zero && values[c];
@@ -182,9 +194,9 @@ static bool print_variant(gpu *g, variant *v, error *err) {
     return spills;
 }
 
-static void print_report(gpu *g, variant_list *list, error *err) {
+static void print_report(gpu *g, variant_list *list, const char *only, error *err) {
     const abilities *a = &g->abilities;
-    printf("\n%s, tier %s, subgroups of %u\n%-24s %7s", a->info.description, a->info.tier,
+    printf("\n%s, tier %s, subgroups of %u\n%-26s %7s", a->info.description, a->info.tier,
            a->subgroup, "kernel", "threads");
     for (size_t c = 0; c < COUNT(columns); c++)
         printf(" %7s", columns[c].heading);
@@ -194,21 +206,22 @@ static void print_report(gpu *g, variant_list *list, error *err) {
     const gpu_kernel *k;
     for (size_t row = 0; (k = gpu_kernel_at(row)); row++)
         for (size_t i = 0; i < list->count && !failed(err); i++)
-            if (list->items[i].kernel == k)
+            if (list->items[i].kernel == k && strstr(k->base.name, only))
                 spilling += print_variant(g, &list->items[i], err);
     if (spilling)
-        fail(err, "%d of %zu pipelines spill", spilling, list->count);
+        fail(err, "pipelines that spill: %d", spilling);
 }
 
 int main(int argc, char **argv) {
     static const struct option flags[] = {
-        {"tier", required_argument, NULL, 't'}, {"mask", required_argument, NULL, 'm'}, {0}};
+        {"tier", required_argument, NULL, 't'}, {"only", required_argument, NULL, 'o'}, {0}};
     pumice_device_options options = {0};
+    const char *only = "";
     int letter;
-    while ((letter = getopt_long(argc, argv, "", flags, NULL)) == 't' || letter == 'm')
-        *(letter == 't' ? &options.tier : &options.mask) = optarg;
+    while ((letter = getopt_long(argc, argv, "", flags, NULL)) == 't' || letter == 'o')
+        *(letter == 't' ? &options.tier : &only) = optarg;
     if (letter != -1 || optind != argc || (options.tier && !is_vulkan_tier(options.tier))) {
-        fputs("usage: shader_report [--tier NAME] [--mask FEATURES]\n", stderr);
+        fputs("usage: shader_report [--tier NAME] [--only PART_OF_KERNEL_NAME]\n", stderr);
         return 2;
     }
     setvbuf(stdout, NULL, _IOLBF, BUFSIZ);
@@ -223,7 +236,7 @@ int main(int argc, char **argv) {
     if (!failed(&err))
         add_network(&g, ROLE_VAE, TYPE_F32, &list, &err);
     if (!failed(&err))
-        print_report(&g, &list, &err);
+        print_report(&g, &list, only, &err);
 
     free(list.items);
     if (g.logical) {
