@@ -129,11 +129,9 @@ static void report_stage(const bench *b, const char *name, plan *p, error *err) 
 
 static void bench_stage(const bench *b, network_role role, const char *name, device *dev,
                         error *err) {
-    // Autoencoders are published in F32, and nobody quantises them.
-    value_type type = role == ROLE_VAE ? TYPE_F32 : b->type;
     int layers = role == ROLE_VAE ? 0 : b->options->layers;
     checkpoint *file =
-        failed(err) ? NULL : checkpoint_synthetic(b->model->networks[role], type, layers, err);
+        failed(err) ? NULL : checkpoint_synthetic(b->model->networks[role], b->type, layers, err);
     const network *net = file ? checkpoint_network(file, role, err) : NULL;
     if (net) {
         stage s = compile_stage(b, (module){net, dev}, err);

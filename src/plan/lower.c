@@ -58,7 +58,7 @@ static matrix place_of(writer *w, tensor t) {
         return *place;
     if (p->home)
         return *place = part_of(place_of(w, p->home), p->home_row, p->home_col, t->rows, t->cols);
-    slot_kind kind = t->kind == NODE_INPUT      ? SLOT_LASTING
+    slot_kind kind = t->kind == NODE_INPUT      ? SLOT_INPUT
                      : t->kind == NODE_CONSTANT ? SLOT_CONSTANT
                      : t->kind == NODE_VECTOR   ? SLOT_VECTOR
                                                 : SLOT_WORK;
@@ -292,10 +292,7 @@ lowering lower(const analysis *a, error *err) {
         w.out.hoisted_count = w.out.steps.count;
         lower_nodes(&w, true);
 
-        matrix output = activation(&w, (reading){a->output, FORMAT_F32}).values;
-        w.out.output = output;
-        if (!failed(err) && w.out.slots.items[slot_index(output.at)].kind == SLOT_WORK)
-            w.out.slots.items[slot_index(output.at)].kind = SLOT_LASTING;
+        w.out.output = activation(&w, (reading){a->output, FORMAT_F32}).values;
     }
     free(w.row_scales);
     free(w.conversions);

@@ -4,8 +4,8 @@
 #include "plan/analysis.h"
 
 typedef enum {
-    SLOT_WORK,    // needed from the first step that touches it to the last
-    SLOT_LASTING, // an input or the output
+    SLOT_WORK, // needed from the first step that touches it to the last
+    SLOT_INPUT,
     SLOT_CONSTANT,
     SLOT_VECTOR, // a weight, decoded
     SLOT_SCALES, // of a weight

@@ -46,6 +46,7 @@ static void find_lifetimes(plan *p) {
             b->last = b->first < hoisted && i >= hoisted ? INT_MAX : MAX(b->last, i);
         }
     }
+    p->blocks[slot_index(l->output.at)].last = INT_MAX;
 }
 
 static void list_weights(plan *p, const network *net, error *err) {

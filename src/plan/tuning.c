@@ -55,7 +55,7 @@ static finding shape_of(const device *dev, const step *s) {
     double work_per_row = step_flops(s) / out->rows / out->cols;
     finding f = {0};
     snprintf(f.shape, sizeof f.shape, "%s:%lldx%dx%.1e", member(dev, s, 0)->name,
-             (long long)round_up(out->rows, 128), out->cols, work_per_row);
+             (long long)round_up(out->rows, 32), out->cols, work_per_row);
     return f;
 }
 

@@ -202,6 +202,8 @@ void product_cases(check *t) {
         {256, 256, 256, PAIR},
         {256, 512, 64, BIAS | GATE | RESIDUAL | X_SCALES},
         {131, 261, 200, PAIR | GATE | RESIDUAL | VIEWS | X_SCALE | W_SCALE},
+        {200, 264, 320, BIAS | GATE | RESIDUAL | VIEWS},
+        {150, 136, 512, PAIR | RESIDUAL},
         {9, 264, 1088, RESIDUAL | X_SCALES | LARGE},
         {45, 24, 4100, PAIR},
         {1301, 40, 72, GATE},
@@ -223,8 +225,12 @@ void product_cases(check *t) {
         add_8_bit_products(t);
         return;
     }
+    // A variant has a tile of its own only where there is a whole one.
     for (int i = 0; i < (int)COUNT(cases); i++)
-        add_product(t, cases[i], operand, i);
+        if (!t->kernel->is_variant || (cases[i].rows > 128 && cases[i].outputs > 128))
+            add_product(t, cases[i], operand, i);
+    if (!is_narrow(t))
+        add_product(t, (product_case){20, 30, 1024, EXTREMES}, operand, 0);
     if (reads_stored(t))
         add_each_stored_type(t, 19);
 }

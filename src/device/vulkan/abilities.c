@@ -40,7 +40,6 @@ bool is_vulkan_feature(const char *name) {
 // Every feature struct that matters, chained both to ask a device and to create one.
 typedef struct {
     VkPhysicalDeviceFeatures2 core;
-    VkPhysicalDeviceVulkan11Features v11;
     VkPhysicalDeviceVulkan12Features v12;
     VkPhysicalDeviceVulkan13Features v13;
 #if HAS_MATRIX_SHADERS
@@ -73,7 +72,6 @@ static void chain(features *f, void *link, VkStructureType type, bool is_wanted)
 
 static void chain_features(features *f, bool is_1_3, unsigned can) {
     *f = (features){.core = {.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_FEATURES_2}};
-    chain(f, &f->v11, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_1_FEATURES, true);
     chain(f, &f->v12, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_2_FEATURES, true);
     chain(f, &f->v13, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_FEATURES, is_1_3);
     (void)can;
@@ -97,7 +95,7 @@ typedef struct {
     VkBool32 *bit;
 } feature_bit;
 
-enum { MAX_FEATURE_BITS = 20 };
+enum { MAX_FEATURE_BITS = 12 };
 
 static size_t list_bits(features *f, feature_bit bits[MAX_FEATURE_BITS]) {
     const feature_bit list[] = {
@@ -115,24 +113,16 @@ static size_t list_bits(features *f, feature_bit bits[MAX_FEATURE_BITS]) {
         {CAN_MATRIX_BF16, &f->bf16.shaderBFloat16CooperativeMatrix},
 #endif
 #if HAS_MATRIX2_SHADERS
-        {CAN_MATRIX2, &f->v11.storageBuffer16BitAccess},
-        {CAN_MATRIX2, &f->matrix2.cooperativeMatrixWorkgroupScope},
-        {CAN_MATRIX2, &f->matrix2.cooperativeMatrixFlexibleDimensions},
-        {CAN_MATRIX2, &f->matrix2.cooperativeMatrixReductions},
         {CAN_MATRIX2, &f->matrix2.cooperativeMatrixConversions},
-        {CAN_MATRIX2, &f->matrix2.cooperativeMatrixPerElementOperations},
-        {CAN_MATRIX2, &f->matrix2.cooperativeMatrixTensorAddressing},
 #endif
     };
     memcpy(bits, list, sizeof list);
     return COUNT(list);
 }
 
-// Each ability builds on the one before it.
+// The other matrices build on the F16 ones.
 static unsigned consistent(unsigned can) {
-    if (!(can & CAN_MATRIX_F16))
-        return can & CAN_DOT;
-    return can & CAN_MATRIX_BF16 ? can : can & ~(unsigned)CAN_MATRIX2;
+    return can & CAN_MATRIX_F16 ? can : can & CAN_DOT;
 }
 
 static unsigned advertised(VkPhysicalDevice physical) {

@@ -11,7 +11,7 @@ enum {
     CAN_MATRIX_F16_SUMS = 4, // the same shape with F16 sums
     CAN_MATRIX_BF16 = 8,     // the same shape with BF16 operands
     CAN_MATRIX_I8 = 16,      // the same shape of sums from bytes
-    CAN_MATRIX2 = 32,        // workgroup-wide matrices with BF16 operands
+    CAN_MATRIX2 = 32,        // sums that become operands in registers
 };
 
 typedef struct {

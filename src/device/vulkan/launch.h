@@ -41,11 +41,11 @@ typedef struct {
 // NULL past the end of the table.
 const gpu_kernel *gpu_kernel_at(size_t index);
 
-launcher launch_plain_product, launch_matrix_product, launch_matrix2_product, launch_matvec;
-launcher launch_plain_attention, launch_matrix_attention, launch_matrix2_attention;
+launcher launch_plain_product, launch_matrix_product, launch_matvec;
+launcher launch_plain_attention, launch_matrix_attention;
 launcher launch_decode, launch_quantise, launch_filter, launch_rows, launch_group_norm, launch_peak,
     launch_softmax, launch_transpose;
-step_test fits_bytes, fits_matrix2_product, fits_matrix2_attention;
+step_test fits_bytes, fits_matrix2_attention;
 
 static inline const gpu_kernel *row_of(const step *s) {
     return (const gpu_kernel *)s->kernel;

@@ -39,30 +39,17 @@ int launch_plain_attention(const abilities *a, const step *s, launch out[MAX_PAS
     return launch_tiles(s, (tile){THREADS / LANES * row_of(s)->down, 16, THREADS}, out);
 }
 
+// A row's tile counts the fragments of queries and of keys.
 int launch_matrix_attention(const abilities *a, const step *s, launch out[MAX_PASSES]) {
-    enum { BUFFERS = 14, TWO_BUFFER_BYTES = 40 << 10 };
-    bool has_room = a->limits.maxComputeSharedMemorySize >= TWO_BUFFER_BYTES;
-    uint32_t subgroups = MIN(has_room ? 4U : 8U, 256 / a->subgroup);
+    uint32_t subgroups = MIN(row_of(s)->down, 256 / a->subgroup);
     // Small fragments make long code, which a software driver takes minutes to compile.
-    uint32_t keys = a->is_software ? MAX(a->n, a->k) : 32;
+    uint32_t keys = (a->is_software ? 1 : row_of(s)->across) * MAX(a->n, a->k);
     set_fragment_shape(a, s, out);
-    out->key.constants[BUFFERS] = has_room ? 2 : 1;
     return launch_tiles(s, (tile){subgroups * a->m, keys, subgroups * a->subgroup}, out);
 }
 
-static const tile MATRIX2_TILE = {64, 64, 128};
-
+// It turns sums into an operand of the same shape, and its tile takes 34 KiB.
 bool fits_matrix2_attention(const abilities *a, const step *s) {
-    (void)a;
-    const attention_step *p = &s->attention;
-    return !p->is_causal && p->head_size % 64 == 0 && p->q.rows >= (int)MATRIX2_TILE.queries &&
-           p->k.rows >= (int)MATRIX2_TILE.keys;
-}
-
-int launch_matrix2_attention(const abilities *a, const step *s, launch out[MAX_PASSES]) {
-    (void)a;
-    enum { RESULT_TYPE = 5 };
-    out->key.constants[RESULT_TYPE] = s->attention.out.type;
-    tile t = MATRIX2_TILE;
-    return launch_tiles(s, t, out);
+    (void)s;
+    return a->n == a->k && (a->is_software || a->limits.maxComputeSharedMemorySize >= 40 << 10);
 }

@@ -78,7 +78,8 @@ int launch_matrix_product(const abilities *a, const step *s, launch out[MAX_PASS
     enum { SUBGROUPS_ACROSS = 13, DEEP = 64 };
     bool is_short = result_rows(s) <= 64;
     uint32_t block_rows = (is_short ? 2 : row_of(s)->down) * a->m;
-    uint32_t block_cols = (is_short || weight_rows(s) <= 64 ? 2 : row_of(s)->across) * a->n;
+    uint32_t fragments = is_short || weight_rows(s) <= 64 ? 2 : row_of(s)->across;
+    uint32_t block_cols = (s->product.up.values.rows ? fragments / 2 * 2 : fragments) * a->n;
     uint32_t down = 2, across = weight_rows(s) <= 32 || a->subgroup > 64 ? 1 : 2;
     tile t = {down * block_rows, across * block_cols, DEEP, down * across * a->subgroup};
     // Reading whole cache lines is a quarter faster, where there is room. A software driver would
@@ -88,29 +89,6 @@ int launch_matrix_product(const abilities *a, const step *s, launch out[MAX_PASS
         t.depth = DEEP / 2;
     set_fragment_shape(a, s, out);
     out->key.constants[SUBGROUPS_ACROSS] = across;
-    return launch_tiles(s, t, out);
-}
-
-// A row's tile counts in 64s.
-static tile matrix2_tile(const step *s) {
-    return (tile){64 * row_of(s)->down, 64 * row_of(s)->across, 64, 128};
-}
-
-bool fits_matrix2_product(const abilities *a, const step *s) {
-    (void)a;
-    tile t = matrix2_tile(s);
-    return result_rows(s) >= (int)t.rows && weight_rows(s) >= (int)t.cols &&
-           s->product.out.cols % MATRIX_PAD == 0 && depth_of(s) % t.depth == 0;
-}
-
-int launch_matrix2_product(const abilities *a, const step *s, launch out[MAX_PASSES]) {
-    (void)a;
-    enum { RESULT_TYPE = 2, HAS_EPILOGUE, UNROLL = 10 };
-    const product_step *p = &s->product;
-    tile t = matrix2_tile(s);
-    out->key.constants[RESULT_TYPE] = p->out.type;
-    out->key.constants[HAS_EPILOGUE] = p->bias.rows || p->gate.rows || p->residual.rows;
-    out->key.constants[UNROLL] = depth_of(s) % (4 * t.depth) ? 1 : 4;
     return launch_tiles(s, t, out);
 }
 

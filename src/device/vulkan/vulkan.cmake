@@ -39,7 +39,7 @@ set(HAS_PLAIN_SHADERS 1)
 probe_feature(DOT GL_EXT_integer_dot_product VK_KHR_shader_integer_dot_product "the Vulkan tier dot")
 probe_feature(MATRIX GL_KHR_cooperative_matrix VK_KHR_cooperative_matrix "the Vulkan tier matrix")
 probe_feature(BF16 GL_EXT_bfloat16 VK_KHR_shader_bfloat16 "Vulkan's bf16 matrices")
-probe_feature(MATRIX2 GL_EXT_bfloat16 VK_NV_cooperative_matrix2 "the Vulkan tier matrix2")
+probe_feature(MATRIX2 GL_NV_cooperative_matrix2 VK_NV_cooperative_matrix2 "the Vulkan tier matrix2")
 
 file(GLOB shader_includes CONFIGURE_DEPENDS "${shader_folder}/*.glsl")
 
@@ -74,8 +74,7 @@ add_shader(product_matrix product_matrix MATRIX)
 add_shader(product_matrix_i8 product_matrix MATRIX -DOPERAND_I8)
 add_shader(attention_matrix attention_matrix MATRIX)
 add_shader(product_matrix_bf16 product_matrix BF16 -DOPERAND_BF16)
-add_shader(product_matrix2 product_matrix2 MATRIX2)
-add_shader(attention_matrix2 attention_matrix2 MATRIX2)
+add_shader(attention_matrix2 attention_matrix MATRIX2 -DMATRIX2)
 
 file(CONFIGURE OUTPUT "${generated}/shader_list.h"
      CONTENT "#pragma once\n#include \"device/vulkan/launch.h\"\n${declarations}")

@@ -1,49 +1,57 @@
 #version 450
 // Attention on KHR cooperative matrices, from F16 operands. A fragment's layout is hidden, so a
 // row's maximum costs a trip through shared memory. It is therefore updated only when a score passes
-// it by more than HEADROOM, which after the first keys is rare.
+// it by more than HEADROOM, which after the first keys is rare. With MATRIX2, sums become an
+// operand without such a trip.
 #extension GL_KHR_shader_subgroup_vote : require
+#ifdef MATRIX2
+#extension GL_NV_cooperative_matrix2 : require
+#endif
 #include "common.glsl"
 #include "fragments.glsl"
 #include "attention.glsl"
 
 const float HEADROOM = 8; // powers of two
 
-layout(constant_id = 14) const uint BUFFERS = 1; // with two, one barrier for each tile is enough
-
 const uint SUBGROUPS = THREADS / SUBGROUP; // each takes M queries
-const uint HEAD_QUADS = HEAD_SIZE / 8, STRIDE = HEAD_QUADS | 1, TILE_QUADS = TILE_KEYS * STRIDE;
-const uint LOADS = (TILE_KEYS * HEAD_QUADS + THREADS - 1) / THREADS;
-const uint SCRATCH_STRIDE = (TILE_KEYS / 8 > N / 4 ? TILE_KEYS / 8 : N / 4) | 1;
+const uint HEAD_QUADS = HEAD_SIZE / 8, STRIDE = HEAD_QUADS | 1;
+const uint KEYS_AT_ONCE = THREADS / HEAD_QUADS, LOADS = (TILE_KEYS + KEYS_AT_ONCE - 1) / KEYS_AT_ONCE;
 
-shared uvec4 key_tile[BUFFERS * TILE_QUADS], value_tile[BUFFERS * TILE_QUADS];
+#ifdef MATRIX2
+const uint SCRATCH_STRIDE = N / 4;
+const uint CHAINS = 2; // independent sums for each score, which hide each other's latency
+#else
+const uint SCRATCH_STRIDE = (TILE_KEYS / 8 > N / 4 ? TILE_KEYS / 8 : N / 4) | 1;
+const uint CHAINS = 1;
+#endif
+
+shared uvec4 key_tile[TILE_KEYS * STRIDE], value_tile[TILE_KEYS * STRIDE];
 shared uvec4 scratch[SUBGROUPS * M * SCRATCH_STRIDE]; // each subgroup has its own rows
 
 Left query[HEAD_SIZE / K];
-Sums sums[HEAD_SIZE / N], scores[TILE_KEYS / N];
+Sums sums[HEAD_SIZE / N], scores[TILE_KEYS / N], next_scores[TILE_KEYS / N];
 Sums highest; // each row's, in all its columns
 Sums totals;  // still to be summed along the rows
 uvec4 fetched_keys[LOADS], fetched_values[LOADS];
-uint own_query, own_scratch, tile_start;
+uint own_query, own_scratch;
 
 uint scratch_at(uint row, uint quad) {
     return own_scratch + row * SCRATCH_STRIDE + quad;
 }
 
 // Keys past the end repeat the last one, and are hidden.
-void fetch(uint first_key) {
+void fetch(uint first_key, uint first_value) {
     [[unroll]] for (uint i = 0; i < LOADS; i++) {
-        uint index = i * THREADS + thread_index();
-        uint key = min(first_key + index / HEAD_QUADS, keys - 1), quad = key_col / 8 + index % HEAD_QUADS;
-        fetched_keys[i] = Quads(row_address(k, key)).v[quad];
-        fetched_values[i] = Quads(row_address(v, key)).v[quad];
+        uint row = thread_index() / HEAD_QUADS + i * KEYS_AT_ONCE, quad = key_col / 8 + thread_index() % HEAD_QUADS;
+        fetched_keys[i] = Quads(k.at).v[min(first_key + row, keys - 1) * (k.stride / 16) + quad];
+        fetched_values[i] = Quads(v.at).v[min(first_value + row, keys - 1) * (v.stride / 16) + quad];
     }
 }
 
 void share_fetched() {
     [[unroll]] for (uint i = 0; i < LOADS; i++) {
-        uint index = i * THREADS + thread_index(), at = tile_start + index / HEAD_QUADS * STRIDE + index % HEAD_QUADS;
-        if (TILE_KEYS * HEAD_QUADS % THREADS == 0 || index < TILE_KEYS * HEAD_QUADS) {
+        uint row = thread_index() / HEAD_QUADS + i * KEYS_AT_ONCE, at = row * STRIDE + thread_index() % HEAD_QUADS;
+        if ((THREADS % HEAD_QUADS == 0 && TILE_KEYS % KEYS_AT_ONCE == 0) || row < TILE_KEYS) {
             key_tile[at] = fetched_keys[i];
             value_tile[at] = fetched_values[i];
         }
@@ -100,15 +108,24 @@ Sums last_key_by_element() {
     return from_scratch();
 }
 
-void score(uint first_key) {
-    [[unroll]] for (uint j = 0; j < TILE_KEYS / N; j++)
-        scores[j] = Sums(0);
+void score_next() {
+    Sums parts[CHAINS][TILE_KEYS / N];
+    [[unroll]] for (uint c = 0; c < CHAINS; c++)
+        [[unroll]] for (uint j = 0; j < TILE_KEYS / N; j++)
+            parts[c][j] = Sums(0);
     [[unroll]] for (uint d = 0; d < HEAD_SIZE / K; d++)
         [[unroll]] for (uint j = 0; j < TILE_KEYS / N; j++) {
             Right key;
-            coopMatLoad(key, key_tile, tile_start + j * N * STRIDE + d * K / 8, STRIDE, BY_COLUMNS);
-            scores[j] = coopMatMulAdd(query[d], key, scores[j]);
+            coopMatLoad(key, key_tile, j * N * STRIDE + d * K / 8, STRIDE, BY_COLUMNS);
+            parts[d % CHAINS][j] = coopMatMulAdd(query[d], key, parts[d % CHAINS][j]);
         }
+    [[unroll]] for (uint j = 0; j < TILE_KEYS / N; j++)
+        next_scores[j] = CHAINS == 1 ? parts[0][j] : parts[0][j] + parts[CHAINS - 1][j];
+}
+
+void take_scores(uint first_key) {
+    [[unroll]] for (uint j = 0; j < TILE_KEYS / N; j++)
+        scores[j] = next_scores[j];
     if (!is_hidden(own_query, first_key + TILE_KEYS - 1))
         return;
     Sums last = last_key_by_element();
@@ -145,16 +162,23 @@ void add_values() {
         [[unroll]] for (int e = 0; e < highest.length(); e++)
             scores[j][e] = exp2(fma(scores[j][e], scale, -highest[e]));
         totals += scores[j];
+#ifndef MATRIX2
         coopMatStore(coopmat<operand, gl_ScopeSubgroup, M, N, gl_MatrixUseAccumulator>(scores[j]), scratch,
                      scratch_at(0, j * N / 8), SCRATCH_STRIDE, BY_ROWS);
+        if (j + 1 == TILE_KEYS / N)
+            subgroup_sync();
+#endif
     }
-    subgroup_sync();
     [[unroll]] for (uint j = 0; j < TILE_KEYS / K; j++) {
+#ifdef MATRIX2
+        Left shares = Left(scores[j]);
+#else
         Left shares;
         coopMatLoad(shares, scratch, scratch_at(0, j * K / 8), SCRATCH_STRIDE, BY_ROWS);
+#endif
         [[unroll]] for (uint d = 0; d < HEAD_SIZE / N; d++) {
             Right value;
-            coopMatLoad(value, value_tile, tile_start + j * K * STRIDE + d * N / 8, STRIDE, BY_ROWS);
+            coopMatLoad(value, value_tile, j * K * STRIDE + d * N / 8, STRIDE, BY_ROWS);
             sums[d] = coopMatMulAdd(shares, value, sums[d]);
         }
     }
@@ -175,29 +199,29 @@ void main() {
         return;
     own_query = first_query + gl_SubgroupID * M;
     own_scratch = gl_SubgroupID * M * SCRATCH_STRIDE;
-    tile_start = 0;
-    fetch(0);
+    fetch(0, 0);
     [[unroll]] for (uint d = 0; d < HEAD_SIZE / K; d++)
         query[d] = load_queries(own_query, head_col + d * K);
     [[unroll]] for (uint d = 0; d < HEAD_SIZE / N; d++)
         sums[d] = Sums(0);
-    highest = Sums(LOWEST);
+    [[unroll]] for (uint j = 0; j < TILE_KEYS / N; j++)
+        next_scores[j] = Sums(0);
+    highest = Sums(LOWEST * 1e-8); // far above a hidden score, even when that is scaled
     totals = Sums(0);
 
-    [[dont_unroll]] for (uint first_key = 0; first_key < keys_seen; first_key += TILE_KEYS) {
+    // Scores are made one tile ahead, so that their products overlap the exponentials of the tile
+    // before. The first round's tile lies before the keys, which wraps round to past their end.
+    [[dont_unroll]] for (uint next_key = 0; next_key < keys_seen + TILE_KEYS; next_key += TILE_KEYS) {
         share_fetched();
         barrier();
-        fetch(first_key + TILE_KEYS);
-        score(first_key);
+        fetch(next_key + TILE_KEYS, next_key);
+        take_scores(next_key - TILE_KEYS);
         keep_headroom();
+        score_next();
         add_values();
-        if (BUFFERS == 1)
-            barrier();
-        else
-            tile_start = TILE_QUADS - tile_start;
+        barrier();
     }
 
-    subgroup_sync();
     Sums factor = Sums(scale_of(v_scale, 0)) / along_rows(totals, false);
     [[unroll]] for (uint d = 0; d < HEAD_SIZE / N; d++)
         store(sums[d] * factor, own_query, head_col + d * N);

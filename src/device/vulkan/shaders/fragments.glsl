@@ -1,5 +1,24 @@
-// The matrices that one subgroup multiplies, in the shape that the device offers.
-#include "matrices.glsl"
+// The matrices that one subgroup multiplies, in the shape that the device offers. Their operands are
+// F16 unless OPERAND_BF16 or OPERAND_I8 is defined.
+#extension GL_KHR_cooperative_matrix : require
+#extension GL_KHR_memory_scope_semantics : require
+#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
+
+#if defined(OPERAND_I8)
+#extension GL_EXT_shader_explicit_arithmetic_types_int8 : require
+#define operand int8_t
+#define operand_sum int
+const uint OPERAND_BYTES = 1;
+#elif defined(OPERAND_BF16)
+#extension GL_EXT_bfloat16 : require
+#define operand bfloat16_t
+#define operand_sum float
+const uint OPERAND_BYTES = 2;
+#else
+#define operand float16_t
+#define operand_sum float
+const uint OPERAND_BYTES = 2;
+#endif
 
 layout(constant_id = 10) const uint M = 16;
 layout(constant_id = 11) const uint N = 16;

@@ -10,7 +10,7 @@ layout(constant_id = 13) const uint SUBGROUPS_ACROSS = 2;
 
 const uint SUBGROUPS = THREADS / SUBGROUP;
 const uint DOWN = TILE_ROWS / (SUBGROUPS / SUBGROUPS_ACROSS) / M;
-const uint ACROSS = TILE_COLS / SUBGROUPS_ACROSS / N;
+const uint ACROSS = TILE_COLS / SUBGROUPS_ACROSS / N, PAIRS_ACROSS = (ACROSS + 1) / 2;
 
 // A fragment starts on a quad. Where its rows are half a quad long, each half gets a quad to itself.
 const uint SPREAD = K * OPERAND_BYTES < 16 ? 2 : 1, FRAGMENT_QUADS = K * OPERAND_BYTES * SPREAD / 16;
@@ -68,16 +68,19 @@ void finish_pair(uint pair, uvec2 origin) {
     uint start = gl_SubgroupID * M * SUMS_STRIDE;
     [[unroll]] for (uint i = 0; i < DOWN; i++)
         [[unroll]] for (uint j = 0; j < ACROSS; j += 2)
-            if (i * ACROSS + j == 2 * pair) {
+            if (i * PAIRS_ACROSS + j / 2 == pair) {
                 coopMatStore(Sums(sums[i][j]), tiles, start, SUMS_STRIDE, BY_ROWS);
-                coopMatStore(Sums(sums[i][j + 1]), tiles, start + N / 4, SUMS_STRIDE, BY_ROWS);
+                if (j + 1 < ACROSS)
+                    coopMatStore(Sums(sums[i][j + 1]), tiles, start + N / 4, SUMS_STRIDE, BY_ROWS);
             }
     subgroup_sync();
-    uint row = origin.x + first_row + 2 * pair / ACROSS * M, col = origin.y + w_row_of(2 * pair % ACROSS);
+    uint fragment = pair % PAIRS_ACROSS * 2;
+    uint row = origin.x + first_row + pair / PAIRS_ACROSS * M, col = origin.y + w_row_of(fragment);
     for (uint i = gl_SubgroupInvocationID; i < M * QUADS; i += SUBGROUP) {
         uint at = start + i / QUADS * SUMS_STRIDE + i % QUADS;
-        finish(row + i / QUADS, col + i % QUADS * 4, uintBitsToFloat(tiles[at]),
-               uintBitsToFloat(tiles[IS_GATED ? at + N / 4 : at]));
+        if (ACROSS % 2 == 0 || fragment + i % QUADS * 4 / N < ACROSS)
+            finish(row + i / QUADS, col + i % QUADS * 4, uintBitsToFloat(tiles[at]),
+                   uintBitsToFloat(tiles[IS_GATED ? at + N / 4 : at]));
     }
     subgroup_sync();
 }
@@ -103,6 +106,6 @@ void main() {
         barrier();
     }
 
-    [[dont_unroll]] for (uint pair = 0; pair < DOWN * ACROSS / 2; pair++)
+    [[dont_unroll]] for (uint pair = 0; pair < DOWN * PAIRS_ACROSS; pair++)
         finish_pair(pair, origin);
 }
