@@ -5,7 +5,7 @@
 
 #include "device/cpu/narrow/narrow.h"
 
-enum { ROW_LENGTH = 32700 };
+enum { ROW_LENGTH = (1 << 15) - 64 };
 
 // Returns its length, which is not finite if a value is not.
 static float fetch_row(wide_row from, int depth, float *values) {
