@@ -6,6 +6,7 @@ PYTHONPATH=python python -m oracles.peer PATH/TO/sd-cli
 import argparse
 import hashlib
 import json
+import math
 import shlex
 import subprocess
 import tempfile
@@ -16,11 +17,10 @@ import numpy as np
 from .containers import write_safetensors
 from .files import FamilyFiles, NetworkFile, hollow, write_network
 from .naming import renamed
-from .networks import Autoencoder, Flux2, Qwen3, ZImage, seeded_weights
+from .networks import Autoencoder, Flux2, Qwen3, Weights, ZImage, seeded_weights
 from .storage import store
 
-DATA = Path(__file__).parents[2] / "tests" / "data"
-PICTURES = DATA / "peer"
+PICTURES = Path(__file__).parents[2] / "tests" / "data" / "peer"
 MANIFEST = PICTURES / "manifest.json"
 
 # The narrowest that it accepts: it fixes the encoder's heads, vocabulary and taps, the ratios of
@@ -31,6 +31,11 @@ DIFFUSION: dict[str, ZImage | Flux2] = {
     "z-image-turbo": ZImage(256, 2, refiners=1, text_width=32, mlp_width=768, time_width=256),
     "klein-4b": Flux2(256, double_blocks=1, single_blocks=2, text_width=96),
 }
+
+# It ignores the latent statistics in a FLUX.2 autoencoder's file and assumes the published ones.
+# Those of these channels are all close to one mean and one deviation.
+TYPICAL_CHANNELS = [2, 5, 6, 12]
+TYPICAL_MEAN, TYPICAL_DEVIATION = 0.0, 1.74
 
 COMMON = "-p 'a lovely cat' -W 48 -H 32 --steps 4 --cfg-scale 1"
 CASES = {
@@ -53,12 +58,23 @@ def case_flags(model: str, case: str) -> list[str]:
     return shlex.split(f"{COMMON} {CASES[case].format(authors=AUTHORS_SCHEDULER[model])}")
 
 
+def reading_typical_channels(weights: Weights) -> Weights:
+    """The tensors that make a FLUX.2 decoder blind to every other latent channel."""
+    mixer = weights["post_quant_conv.weight"]
+    gains = np.zeros_like(mixer)
+    gains[:, TYPICAL_CHANNELS] = math.sqrt(mixer.shape[1] / len(TYPICAL_CHANNELS))
+    return {
+        "post_quant_conv.weight": mixer * gains,
+        "bn.running_mean": np.full_like(weights["bn.running_mean"], TYPICAL_MEAN),
+        "bn.running_var": np.full_like(weights["bn.running_var"], TYPICAL_DEVIATION**2),
+    }
+
+
 def write_vae(path: Path, latent_channels: int, naming: str) -> NetworkFile:
     network = Autoencoder(latent_channels, WIDTHS)
     weights = dict(seeded_weights(network))
     if "bn.running_mean" in weights:
-        mean, deviation = np.loadtxt(DATA / "flux2_latent_statistics.txt", np.float32).T
-        weights |= {"bn.running_mean": mean, "bn.running_var": deviation**2 - np.float32(1e-4)}
+        weights |= reading_typical_channels(weights)
     tensors = store(renamed(network, naming, weights), "F32").tensors
     # It insists on an encoder of the true size, which drawing never runs.
     for name, tensor in hollow(Autoencoder(latent_channels), "F16", naming).items():
