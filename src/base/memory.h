@@ -27,8 +27,8 @@ void arena_free(arena *pool);
 
 // Appends a zeroed item and returns it. Earlier pointers into the list go stale.
 #define LIST_ADD(list, err)                                                                        \
-    (list_reserve(&(list)->items, &(list)->capacity, (list)->count + 1, sizeof *(list)->items,     \
-                  err)                                                                             \
+    (list_reserve(&(list)->items, &(list)->capacity, (list)->count + 1,                            \
+                  sizeof(__typeof__(*(list)->items)), err)                                         \
          ? &(list)->items[(list)->count++]                                                         \
          : NULL)
 

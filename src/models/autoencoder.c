@@ -82,8 +82,10 @@ void autoencoder_input(const network *net, const float *latent, int height, int 
                        error *err) {
     latent_format format = autoencoder_format(net, err);
     float *mean = NEW(float, 2 * (size_t)format.channels, err);
-    if (!mean)
+    if (!mean || !format.cell_size) {
+        free(mean);
         return;
+    }
     float *variance = mean + format.channels;
     int size = format.cell_size, image_channels = format.channels / (size * size);
     for (size_t i = 0; size > 1 && i < COUNT(STATISTICS); i++) {

@@ -102,8 +102,10 @@ static outcome check_row(check *t, const settings *s, const kernel *row) {
         run_cases(t);
     }
 
-    if (!t->cases_run && !failed(&t->err) && *s->only_case)
+    if (!t->cases_run && !failed(&t->err) && (*s->only_case || row->is_variant)) {
+        printf("skip %-24s it declines these cases on this device\n", row->name);
         return SKIPPED;
+    }
     if (!t->cases_run)
         fail(&t->err, "it accepts none of the cases");
     if (failed(&t->err)) {

@@ -9,7 +9,8 @@
 #include "base/memory.h"
 #include "shader_list.h"
 
-enum { MAX_PHYSICAL_DEVICES = 16, PREFERRED_SUBGROUP = 32, WORKGROUP_THREADS = 256 };
+enum { MAX_PHYSICAL_DEVICES = 16 };
+enum { WORKGROUP_THREADS = 256, LEAST_SHARED_BYTES = 32 << 10 };
 
 enum {
     ALL_KHR = CAN_MATRIX_F16 | CAN_MATRIX_F16_SUMS | CAN_MATRIX_BF16 | CAN_MATRIX_I8,
@@ -34,7 +35,7 @@ bool is_vulkan_tier(const char *name) {
 }
 
 bool is_vulkan_feature(const char *name) {
-    return strcasecmp(name, "bf16") == 0;
+    return strcasecmp(name, "bf16") == 0 || strcasecmp(name, "large-shared") == 0;
 }
 
 // Every feature struct that matters, chained both to ask a device and to create one.
@@ -265,6 +266,9 @@ static const char *examine(abilities *a, const pumice_device_options *options) {
                                        .pNext = &v11};
     vk.GetPhysicalDeviceProperties2(a->physical, &all);
     a->limits = basics.limits;
+    if (is_masked(options, "large-shared"))
+        a->limits.maxComputeSharedMemorySize =
+            MIN(a->limits.maxComputeSharedMemorySize, LEAST_SHARED_BYTES);
     uint64_t largest = MIN(v11.maxMemoryAllocationSize, is_1_3 ? v13.maxBufferSize : UINT64_MAX);
     a->largest_allocation = (int64_t)MIN(largest, (uint64_t)INT64_MAX / 2);
 
@@ -278,18 +282,18 @@ static const char *examine(abilities *a, const pumice_device_options *options) {
     choose_tier(a, &f, options);
 
     a->fills_subgroups = f.v13.computeFullSubgroups;
-    a->sets_subgroup_size =
-        f.v13.subgroupSizeControl && (v13.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT);
-    a->subgroup = a->sets_subgroup_size
-                      ? MIN(MAX(PREFERRED_SUBGROUP, v13.minSubgroupSize), v13.maxSubgroupSize)
-                      : v11.subgroupSize;
+    // The usual size is kept: on a Radeon that is 64, and the large tiles would spill at 32.
+    a->subgroup = v11.subgroupSize;
+    a->sets_subgroup_size = f.v13.subgroupSizeControl &&
+                            v13.minSubgroupSize != v13.maxSubgroupSize &&
+                            (v13.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT);
 
     const VkSubgroupFeatureFlags needed =
         VK_SUBGROUP_FEATURE_SHUFFLE_BIT | VK_SUBGROUP_FEATURE_VOTE_BIT;
     if ((v11.subgroupSupportedOperations & needed) != needed || a->subgroup < 4)
         return "subgroup shuffles";
     if (a->limits.maxComputeWorkGroupInvocations < WORKGROUP_THREADS ||
-        a->limits.maxComputeSharedMemorySize < 32 << 10)
+        a->limits.maxComputeSharedMemorySize < LEAST_SHARED_BYTES)
         return "workgroups of 256 threads with 32 KiB";
     if (!f.v12.bufferDeviceAddress)
         return "buffer addresses";

@@ -20,14 +20,14 @@ typedef struct {
     char identity[32]; // of the chip and the version of its driver
     VkPhysicalDeviceLimits limits;
     VkPhysicalDeviceMemoryProperties memory;
-    bool is_discrete, is_software, is_1_3;
     int64_t largest_allocation;
     uint32_t queue_family, timestamp_bits;
 
     unsigned can;
-    uint32_t subgroup; // the size that every pipeline is made for
-    bool sets_subgroup_size, fills_subgroups;
+    uint32_t subgroup;        // the size that every pipeline is made for
     uint32_t m, n, k, byte_k; // of a cooperative matrix product
+    bool sets_subgroup_size, fills_subgroups;
+    bool is_discrete, is_software, is_1_3;
 } abilities;
 
 // The devices that can run the plain kernels, in the driver's order or in that of

@@ -53,3 +53,9 @@ bool fits_matrix2_attention(const abilities *a, const step *s) {
     (void)s;
     return a->n == a->k && (a->is_software || a->limits.maxComputeSharedMemorySize >= 40 << 10);
 }
+
+// A Radeon, whose subgroups are wide, has too few registers for a third query.
+bool has_narrow_subgroups(const abilities *a, const step *s) {
+    (void)s;
+    return a->subgroup <= 32;
+}

@@ -141,7 +141,7 @@ static void bind_parameters(gpu *g, gpu_program *p, error *err) {
         free(all);
         return;
     }
-    for (size_t i = 0; i < p->launches.count; i++)
+    for (size_t i = 0; p->launches.items && i < p->launches.count; i++)
         memcpy(all[i], p->launches.items[i].parameters, PARAMETER_BYTES);
     // A descriptor counts from the start of its buffer, wherever that lies in memory.
     gpu_write(&g->base, &p->parameters->base, -p->parameters->start, all, bytes, err);

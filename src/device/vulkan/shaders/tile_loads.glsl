@@ -17,7 +17,7 @@ const uint OUT_COLS = IS_GATED ? TILE_COLS / 2 : TILE_COLS;
 uint load_row, load_quad;
 uvec4 fetched_x[X_LOADS], fetched_w[W_LOADS];
 
-Quads x_base, w_rows[W_LOADS];
+uvec2 x_base, w_rows[W_LOADS];
 int x_offsets[X_LOADS];
 uint inside_taps[X_LOADS]; // a bit for each tap that falls within the image
 uint next_tap, next_quad;
@@ -37,7 +37,7 @@ void start_loads(uvec2 origin) {
     uint first = origin.x;
     if (IS_CONVOLUTION)
         first = max(int(origin.x / grid_width * stride - pad_top), 0) * width;
-    x_base = Quads(row_address(x, first));
+    x_base = row_address(x, first);
 
     [[unroll]] for (uint i = 0; i < X_LOADS; i++) {
         uint row = min(origin.x + load_row + i * ROWS_AT_ONCE, rows - 1);
@@ -55,7 +55,7 @@ void start_loads(uvec2 origin) {
     [[unroll]] for (uint i = 0; i < W_LOADS; i++) {
         uint row = load_row + i * ROWS_AT_ONCE;
         uint col = min(origin.y + row % OUT_COLS, cols - 1);
-        w_rows[i] = Quads(IS_GATED && row >= OUT_COLS ? row_address(up, col) : row_address(w, col));
+        w_rows[i] = IS_GATED && row >= OUT_COLS ? row_address(up, col) : row_address(w, col);
     }
 }
 
@@ -71,12 +71,12 @@ void fetch() {
     [[unroll]] for (uint i = 0; i < X_LOADS; i++) {
         fetched_x[i] = uvec4(0);
         if (!IS_CONVOLUTION || (inside_taps[i] >> next_tap & 1) != 0)
-            fetched_x[i] = x_base.v[x_offsets[i] + tap_offset + int(quad)];
+            fetched_x[i] = Quads(x_base).v[x_offsets[i] + tap_offset + int(quad)];
         if (HAS_RAGGED_DEPTH)
             fetched_x[i] = within_depth(fetched_x[i], wanted);
     }
     [[unroll]] for (uint i = 0; i < W_LOADS; i++) {
-        fetched_w[i] = w_rows[i].v[next_tap * depth_quads + quad];
+        fetched_w[i] = Quads(w_rows[i]).v[next_tap * depth_quads + quad];
         if (HAS_RAGGED_DEPTH)
             fetched_w[i] = within_depth(fetched_w[i], wanted);
     }
