@@ -154,10 +154,10 @@ tensor group_norm(tensor image, scope w, int groups, float epsilon) {
     node n = like(image, NODE_GROUP_STATISTICS);
     n.rows = 2;
     n.b = weight_vector(w, "weight", 0);
+    require_fit(n.b->cols == image->cols, image, n.b);
     n.c = weight_vector(w, "bias", n.b->cols);
     n.size = groups;
     n.number = epsilon;
-    require_fit(n.b->cols == image->cols, image, n.b);
     require_multiple(image, image->cols, groups);
     tensor statistics = graph_add(image->graph, n);
 
