@@ -59,6 +59,7 @@ stage_vulkan() {
     fi
     scripts/on-lavapipe.sh "$PUMICE_BUILD/check_kernels" --backend vulkan
     PUMICE_TEST_BACKEND=vulkan scripts/on-lavapipe.sh "$PUMICE_BUILD/test_plan_plan"
+    PUMICE_TEST_BACKEND=vulkan scripts/on-lavapipe.sh "$PUMICE_BUILD/test_plan_precision"
     # Subgroups of 4 and 16 lanes, beside the usual 8. At 16, lavapipe 26.2's compiler crashes on
     # most shaders, and softmax is the one left that works across lanes.
     local plain=(scripts/on-lavapipe.sh "$PUMICE_BUILD/check_kernels" --backend vulkan --tier plain)

@@ -52,7 +52,8 @@ static int open_device(void **state) {
         for (size_t j = 0; j < COUNT(numbers[i]); j++)
             numbers[i][j] = i == 2 ? 1 + random_bell(&source) / 4 : random_bell(&source) / 6;
     const char *backend = getenv("PUMICE_TEST_BACKEND");
-    pumice_device_options options = {.tier = getenv("PUMICE_TEST_TIER"), .threads = 1};
+    pumice_device_options options = {
+        .tier = getenv("PUMICE_TEST_TIER"), .mask = "bf16,int16", .threads = 1};
     dev = device_open(backend ? backend : "cpu", &options, &err);
     return failed(&err);
 }
