@@ -3,7 +3,7 @@
 import math
 import re
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, Literal
 
@@ -159,6 +159,21 @@ SMALL = {
         Flux2(128, double_blocks=1, single_blocks=1, text_width=192),
         SMALL_ENCODER,
         Autoencoder(32, widths=(32, 64, 96, 128), blocks=1),
+    ),
+}
+
+# Wide enough for 8-bit products, which need 256 inputs and outputs, in every block.
+WIDE_ENCODER = Qwen3(256, 4, mlp_width=256, heads=4, kv_heads=2, vocabulary=384)
+WIDE = {
+    "z-image-turbo": Family(
+        replace(SMALL["z-image-turbo"].diffusion, text_width=256),
+        WIDE_ENCODER,
+        SMALL["z-image-turbo"].vae,
+    ),
+    "klein-4b": Family(
+        Flux2(256, double_blocks=1, single_blocks=1, text_width=768),
+        WIDE_ENCODER,
+        SMALL["klein-4b"].vae,
     ),
 }
 

@@ -1,7 +1,11 @@
-"""Fixtures for the tests of models. PUMICE_TEST_DEVICES lists BACKEND[:TIER[:MASK]] entries."""
+"""Fixtures for the tests of models.
+
+PUMICE_TEST_DEVICES lists BACKEND[:TIER[:MASK[:PRECISION]]] entries.
+"""
 
 import os
 from functools import cache
+from pathlib import Path
 
 import pytest
 
@@ -15,6 +19,16 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "validated: keeps the Vulkan layers that are switched on")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    """Keeps the programs out of the user's cache, except for Mesa, which compiles slowly."""
+    users = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MESA_SHADER_CACHE_DIR", os.environ.get("MESA_SHADER_CACHE_DIR", str(users)))
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
 
 
 @pytest.fixture(params=DEVICES, ids=str)
@@ -36,12 +50,12 @@ def model(request):
 def small_files(tmp_path_factory):
     """Writes a model's small family once for each type. Tests must not change the files."""
     from oracles.files import write_family  # slow, and many tests do without torch
-    from oracles.networks import SMALL
+    from oracles.networks import SMALL, WIDE
 
     @cache
-    def write(model, file_type="BF16", planted=False):
+    def write(model, file_type="BF16", planted=False, wide=False):
         folder = tmp_path_factory.mktemp("family")
-        return write_family(folder, model, SMALL[model], file_type, planted)
+        return write_family(folder, model, (WIDE if wide else SMALL)[model], file_type, planted)
 
     return write
 

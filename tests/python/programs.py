@@ -4,7 +4,7 @@ import os
 import re
 import subprocess
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -13,7 +13,10 @@ import pytest
 from PIL import Image
 
 BUILD = Path(__file__).parents[2] / os.environ.get("PUMICE_BUILD", "build")
-TIERS = ["c", "avx2", "avx512", "plain", "matrix", "matrix2"]  # each back end's, slowest first
+# Each back end's, slowest first.
+TIERS = ["c", "neon", "avx2", "avx512", "amx", "plain", "dot", "matrix", "matrix2"]
+# The flag in /proc/cpuinfo with which a tier multiplies in 8 bits.
+INT8_FLAGS = {"neon": "asimddp", "avx2": "avx_vnni", "avx512": "avx512_vnni", "amx": "amx_int8"}
 
 
 @dataclass(frozen=True)
@@ -21,17 +24,20 @@ class Device:
     backend: str
     tier: str = ""  # the best if empty
     mask: str = ""
+    precision: str = ""
 
     def __str__(self):
-        return "-".join(filter(None, (self.backend, self.tier, self.mask)))
+        return "-".join(filter(None, (self.backend, self.tier, self.mask, self.precision)))
 
     def flags(self):
         pairs = {"--backend": self.backend, "--tier": self.tier, "--mask-features": self.mask}
+        pairs["--precision"] = self.precision
         return [word for flag, value in pairs.items() if value for word in (flag, value)]
 
     @property
-    def is_cpu(self):
-        return self.backend == "cpu"
+    def is_f32(self):
+        rounds_nothing = self.tier == "c" or (self.mask, self.precision) == ("bf16", "exact")
+        return self.backend == "cpu" and rounds_nothing
 
     @property
     def is_software_gpu(self):
@@ -41,8 +47,28 @@ class Device:
     def is_slow(self):
         return self.tier == "c" or self.is_software_gpu
 
-    def skip_if_software_unless(self, is_in_sample):
-        if self.is_software_gpu and not is_in_sample:
+    @property
+    def best_tier(self):
+        return re.search(r"[CG]PU +(\w+)", self.listing())[1]
+
+    @property
+    def has_8_bit_products(self):
+        tier = self.tier or self.best_tier
+        if self.backend == "cpu":
+            return INT8_FLAGS.get(tier) in Path("/proc/cpuinfo").read_text().split()
+        return tier != "plain"
+
+    def at(self, precision):
+        return replace(self, precision=precision)
+
+    def without_int16(self):
+        """Then nothing but 8-bit products sets another precision apart from `exact`."""
+        mask = f"{self.mask},int16".strip(",")
+        return replace(self, mask=mask) if self.backend == "cpu" else self
+
+    def skip_if_software_unless(self, is_in_sample, on_dot=False):
+        """`dot` only adds 8-bit products to `plain`, so it has a shorter sample of its own."""
+        if self.is_software_gpu and not (on_dot if self.tier == "dot" else is_in_sample):
             pytest.skip("a software GPU takes seconds to start, so it runs a sample of the cases")
 
     def listing(self):
@@ -54,30 +80,35 @@ class Device:
         """Why it cannot be tested here; empty if it can. `--tier` alone would fall back."""
         if not self.listing():
             return f"there is no {self.backend} device"
-        best = re.search(r"[CG]PU +(\w+)", self.listing())[1]
-        if self.tier and best in TIERS[: TIERS.index(self.tier)]:
+        if self.tier and self.best_tier in TIERS[: TIERS.index(self.tier)]:
             return f"{self.backend} lacks the tier {self.tier}"
         return ""
 
 
 CPU = Device("cpu")
+F32_CPU = Device("cpu", mask="bf16", precision="exact")
 DEVICES = [
     Device(*entry.split(":"))
     for entry in os.environ.get(
-        "PUMICE_TEST_DEVICES", "cpu,cpu:c,vulkan:matrix,vulkan:plain"
+        "PUMICE_TEST_DEVICES",
+        "cpu,cpu::bf16:exact,cpu:avx2,cpu:c,vulkan:matrix,vulkan:dot,vulkan:plain",
     ).split(",")
 ]
 
 
-def run(program, *arguments, timeout=300):
-    command = [program, *map(str, arguments)]
+def run(program, *arguments, timeout=300, env=None):
     return subprocess.run(
-        command, stdin=subprocess.DEVNULL, capture_output=True, encoding="utf-8", timeout=timeout
+        [program, *map(str, arguments)],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        encoding="utf-8",
+        timeout=timeout,
+        env=env,
     )
 
 
-def succeed(program, *arguments):
-    result = run(program, *arguments)
+def succeed(program, *arguments, env=None):
+    result = run(program, *arguments, env=env)
     assert result.returncode == 0, f"{result.args}\n{result.stdout}{result.stderr}"
     return result.stdout
 
@@ -117,5 +148,6 @@ def run_network(device, path, *arguments):
                 argument = f"{folder}/{i}"
             words.append(",".join(map(str, argument)) if isinstance(argument, list) else argument)
         where = [device.backend, device.tier or "-", device.mask or "-"]
-        succeed(BUILD / "run_network", *where, path, f"{folder}/out", *words)
+        env = os.environ | ({"PUMICE_TEST_PRECISION": device.precision} if device.precision else {})
+        succeed(BUILD / "run_network", *where, path, f"{folder}/out", *words, env=env)
         return np.fromfile(f"{folder}/out", "<f4")

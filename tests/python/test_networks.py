@@ -14,9 +14,9 @@ from oracles.storage import QUANTISED, SCALED_FP8
 from oracles.vocabulary import token_id
 from programs import run_network
 
-# Of the relative error. A CPU keeps f32 operands, and then the reference's own rounding of the
-# timestep's angles, which reach 1000, leaves the most. A GPU rounds operands to as few as 8
-# significant bits. For quantised weights either may round them to int8.
+# Of the relative error. With f32 operands, the reference's own rounding of the timestep's angles,
+# which reach 1000, leaves the most. Otherwise operands are rounded to as few as 8 significant bits,
+# and for quantised and FP8 weights to int8.
 EXACT, ROUNDED, INT8 = 3e-4, 0.03, 0.05
 MISTAKE = 2 * INT8
 
@@ -76,13 +76,12 @@ def file_of(tmp_path_factory):
 
 @pytest.fixture
 def check(device, measured):
-    def compare(file, given):
+    def compare(file, given, bound=ROUNDED):
         wanted = expected(file, given)
         values = computed(device, file, given).reshape(wanted.shape)
         error = reference.relative_error(values, wanted)
         measured(f"{error:.1e}")
-        is_quantised = file.path.suffix == ".gguf"
-        assert error < (INT8 if is_quantised else EXACT if device.is_cpu else ROUNDED)
+        assert error < (EXACT if device.is_f32 else bound)
 
     return compare
 
@@ -107,16 +106,18 @@ def test_activations_far_above_f16(device, check, file_of, name, file_type):
 @pytest.mark.parametrize("file_type", QUANTISED)
 @pytest.mark.parametrize("name", TRANSFORMERS)
 def test_quantised(device, check, file_of, name, file_type):
-    device.skip_if_software_unless((name, file_type) in {("qwen3", "Q4_K"), ("klein", "Q8_0")})
-    check(file_of(NETWORKS[name], file_type), inputs(name))
+    is_in_sample = (name, file_type) in {("qwen3", "Q4_K"), ("klein", "Q8_0")}
+    device.skip_if_software_unless(is_in_sample, on_dot=is_in_sample)
+    check(file_of(NETWORKS[name], file_type), inputs(name), INT8)
 
 
 @pytest.mark.parametrize("form", ["F8_E4M3", "F8_E5M2", *SCALED_FP8])
 @pytest.mark.parametrize("name", TRANSFORMERS)
 def test_fp8(device, check, file_of, name, form):
-    device.skip_if_software_unless((name, form) in {("z-image", "kijai"), ("klein", "fp8r")})
+    is_in_sample = (name, form) in {("z-image", "kijai"), ("klein", "fp8r")}
+    device.skip_if_software_unless(is_in_sample, on_dot=(name, form) == ("z-image", "kijai"))
     naming = "diffusers" if form == "torchao" else "native"
-    check(file_of(NETWORKS[name], form, naming), inputs(name))
+    check(file_of(NETWORKS[name], form, naming), inputs(name), INT8)
 
 
 @pytest.mark.parametrize(

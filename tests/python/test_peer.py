@@ -11,7 +11,8 @@ from oracles import peer, reference
 from programs import draw_batch, read_picture
 
 FLOOR = 44  # dB
-F32_FLOOR = 55  # where only the peer's f16 convolutions round
+# What is left in f32: the peer's f16 convolutions, and for Klein its own latent statistics.
+F32_FLOOR = {"z-image-turbo": 55, "klein-4b": 50}
 MANIFEST = json.loads(peer.MANIFEST.read_text(encoding="utf-8"))
 
 
@@ -29,9 +30,10 @@ def stored_pictures(model, case):
 
 @pytest.mark.parametrize("case", peer.CASES)
 def test_picture(device, peer_files, measured, model, case):
-    if device.is_slow and case != "eta-sigmas":
-        pytest.skip("samplers run on the host, so on a slow device one case stands for all")
-    device.skip_if_software_unless((model == "klein-4b") == (device.tier == "plain"))
+    if (device.is_slow or device.tier == "avx2") and case != "eta-sigmas":
+        pytest.skip("samplers run on the host, so on a lower tier one case stands for all")
+    is_in_sample = (model == "klein-4b") == (device.tier == "plain")
+    device.skip_if_software_unless(is_in_sample, on_dot=is_in_sample)
     flags = peer.case_flags(model, case)
     assert shlex.join(flags) in MANIFEST["commands"][f"{model}.{case}"]
     pictures = draw_batch(*peer_files[model].flags(), *flags, device=device)
@@ -39,7 +41,7 @@ def test_picture(device, peer_files, measured, model, case):
         assert reference.is_well_exposed(wanted)
         score = reference.psnr(picture, wanted)
         measured(f"{score:.1f} dB")
-        assert score >= (F32_FLOOR if device.is_cpu else FLOOR)
+        assert score >= (F32_FLOOR[model] if device.is_f32 else FLOOR)
 
 
 def test_no_case_passes_for_another(model):
@@ -62,4 +64,4 @@ def test_the_peer_agrees_with_diffusers(peer_files, measured, model):
         wanted = reference.sample(built, reference.Request(steps=4), prompt_embeds=text)
     score = reference.psnr(stored_pictures(model, "authors")[0], wanted)
     measured(f"{score:.1f} dB")
-    assert score >= F32_FLOOR
+    assert score >= F32_FLOOR[model]

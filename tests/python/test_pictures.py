@@ -12,30 +12,70 @@ from oracles.networks import SMALL
 from oracles.reference import Request
 from programs import CPU, draw, draw_batch
 
-FLOOR = {"BF16": 44, "F16": 44, "Q4_0": 39}  # dB
+FLOOR, FLOOR_IN_8_BITS = 44, 39  # dB
+# A CPU takes 8-bit products from 48 rows on, of text and of picture alike.
+MANY_ROWS = Request("a red fox in the snow at night, " * 3, width=128, height=96)
 
 
 @pytest.fixture
 def check(measured):
-    def compare(picture, wanted, file_type="BF16"):
+    def compare(picture, wanted, floor=FLOOR):
         assert reference.is_well_exposed(wanted)
         score = reference.psnr(picture, wanted)
         measured(f"{score:.1f} dB")
-        assert score >= FLOOR[file_type]
+        assert score >= floor
 
     return compare
 
 
 @pytest.mark.parametrize("planted", [False, True], ids=["ordinary", "planted"])
-@pytest.mark.parametrize(
-    "file_type", [pytest.param("BF16", marks=pytest.mark.validated), "F16", "Q4_0"]
-)
+@pytest.mark.parametrize("file_type", [pytest.param("BF16", marks=pytest.mark.validated), "F16"])
 def test_picture(device, small_files, check, model, file_type, planted):
-    device.skip_if_software_unless(planted == (file_type != "BF16"))
-    device.skip_if_software_unless(file_type != "Q4_0" or device.tier == "plain")
+    is_in_sample = planted if file_type == "F16" else not planted and model == "z-image-turbo"
+    device.skip_if_software_unless(is_in_sample)
     files, request = small_files(model, file_type, planted), Request()
     picture = draw(*files.flags(), *request.flags(), device=device)
-    check(picture, reference.draw(files, request), file_type)
+    check(picture, reference.draw(files, request))
+
+
+@pytest.mark.parametrize(
+    ("file_type", "precision", "planted"),
+    [
+        ("Q4_0", "auto", False),
+        ("Q4_0", "auto", True),
+        ("Q8_0", "auto", False),
+        ("Q8_0", "auto", True),
+        ("F8_E4M3", "auto", False),  # without scales it cannot hold the planted weights
+        ("bfl", "auto", True),
+        ("BF16", "fast", False),
+        ("F16", "fast", True),
+    ],
+)
+def test_picture_in_8_bits(device, small_files, check, model, file_type, precision, planted):
+    is_hardest = planted and file_type == "Q4_0"
+    if device.is_f32 or not (device.has_8_bit_products or is_hardest):
+        pytest.skip("it has no 8-bit products")
+    is_costly = (model, device.tier) == ("klein-4b", "matrix")
+    device.skip_if_software_unless(is_hardest and not is_costly, on_dot=is_hardest)
+    request = Request() if device.is_software_gpu else MANY_ROWS
+    files = small_files(model, file_type, planted, wide=True)
+    flags = [*files.flags(), *request.flags()]
+    picture = draw(*flags, device=device.at(precision))
+    check(picture, reference.draw(files, request), FLOOR_IN_8_BITS)
+    if device.has_8_bit_products:
+        if device.without_int16() != device:
+            picture = draw(*flags, device=device.without_int16().at(precision))
+        assert not np.array_equal(picture, draw(*flags, device=device.at("exact")))
+
+
+def test_auto_keeps_16_bit_files_out_of_8_bits(device, small_files, check, model):
+    if device.is_slow:
+        pytest.skip("too large for a slow device")
+    files = small_files(model, "F16", planted=True, wide=True)
+    flags = [*files.flags(), *MANY_ROWS.flags()]
+    check(draw(*flags, device=device.at("auto")), reference.draw(files, MANY_ROWS))
+    auto, exact = (draw(*flags, device=device.without_int16().at(p)) for p in ("auto", "exact"))
+    assert np.array_equal(auto, exact)
 
 
 def test_negative_prompt_and_batch(device, small_files, check, model):
@@ -53,10 +93,11 @@ def test_negative_prompt_and_batch(device, small_files, check, model):
 def test_picture_of_many_tiles(device, small_files, check, model, file_type, planted):
     if device.is_slow:
         pytest.skip("too large for a slow device")
-    files = small_files(model, file_type, planted)
+    in_8_bits = file_type == "Q4_0"
+    files = small_files(model, file_type, planted, wide=in_8_bits)
     request = Request("a red fox in the snow at night, " * 16, width=304, height=240, steps=4)
     picture = draw(*files.flags(), *request.flags(), device=device)
-    check(picture, reference.draw(files, request), file_type)
+    check(picture, reference.draw(files, request), FLOOR_IN_8_BITS if in_8_bits else FLOOR)
 
 
 def test_the_same_request_gives_the_same_bytes(device, small_files):
@@ -95,9 +136,10 @@ def test_an_encoder_of_true_depth_is_tapped_as_published(check, tmp_path, model)
 
 
 @pytest.mark.parametrize("planted", [False, True], ids=["ordinary", "planted"])
-def test_a_mistake_would_fail(small_files, model, planted):
-    files = small_files(model, "BF16", planted)
+@pytest.mark.parametrize("wide", [False, True], ids=["small", "wide"])
+def test_a_mistake_would_fail(small_files, model, planted, wide):
+    files = small_files(model, "BF16", planted, wide)
     wanted = reference.draw(files, Request())
     mistakes = [{"prompt": "a red fox in the snow"}, {"seed": 43}, {"steps": 3}, {"cfg": 3}]
     scores = [reference.psnr(reference.draw(files, Request(**m)), wanted) for m in mistakes]
-    assert max(scores) < min(FLOOR.values()), scores
+    assert max(scores) < FLOOR_IN_8_BITS, scores

@@ -8,9 +8,9 @@ from PIL import Image
 
 from oracles import reference
 from oracles.reference import Request
-from programs import draw, pumice, read_picture
+from programs import F32_CPU, draw, pumice, read_picture
 
-SAME = 50  # dB, on a CPU: a single other token costs more
+SAME = 50  # dB, in f32: a single other token costs more
 
 
 @pytest.mark.parametrize(
@@ -26,7 +26,7 @@ SAME = 50  # dB, on a CPU: a single other token costs more
 )
 def test_any_script(small_files, tmp_path, model, prompt):
     files, request, path = small_files(model), Request(prompt), tmp_path / "猫 é 🦊.png"
-    pumice("image", *files.flags(), *request.flags(), "--backend", "cpu", "-o", path)
+    pumice("image", *files.flags(), *request.flags(), *F32_CPU.flags(), "-o", path)
     assert reference.psnr(read_picture(path), reference.draw(files, request)) >= SAME
     with Image.open(path) as image:
         assert image.text["parameters"].startswith(f"{prompt}\nSteps: 2,")
@@ -35,7 +35,7 @@ def test_any_script(small_files, tmp_path, model, prompt):
 @pytest.mark.parametrize("prompt", ["a (b (c))", "f(x) = [y:2]", "a lone ( cat"])
 def test_brackets(small_files, model, prompt):
     files, request = small_files(model), Request(prompt)
-    literal = draw(*files.flags(), *request.flags(), "--literal-prompt")
+    literal = draw(*files.flags(), *request.flags(), "--literal-prompt", device=F32_CPU)
     assert reference.psnr(literal, reference.draw(files, request)) >= SAME
     assert reference.is_well_exposed(draw(*files.flags(), *request.flags()))
 
