@@ -56,7 +56,7 @@ typedef struct {
     char name[16];         // "cpu", "vulkan0"
     char description[256]; // the maker's name for it
     const char *kind;      // "discrete GPU", "integrated GPU", "software GPU" or "CPU"
-    const char *tier;      // its fastest kernels: "matrix2", "matrix", "plain", "avx2", ...
+    const char *tier;      // its fastest kernels: "matrix2", "matrix", "dot", "plain", "avx2", ...
     uint64_t memory;       // bytes
     bool is_default;       // the one that is picked when none is named
 } pumice_device_info;
@@ -71,7 +71,8 @@ typedef struct {
     const char *tier; // the highest tier to use; NULL for the device's best
     const char *mask; // features to leave unused, comma-separated, as in "bf16"; may be NULL
     // "exact" multiplies in 16 bits or more, and "fast" in 8 bits in the large layers. "auto" or
-    // NULL is fast for the layers that are stored in 8 bits or fewer, and exact for the rest.
+    // NULL is fast for the diffusion model's layers that are stored in 8 bits or fewer, and exact
+    // for the rest.
     const char *precision;
     // Where compiled kernels and their timings are kept between runs; it may be deleted at any
     // time. With NULL nothing is kept, and kernels are not timed.

@@ -68,7 +68,13 @@ stage_vulkan() {
 }
 
 stage_pytest() {
-    scripts/on-lavapipe.sh $python -m pytest -q tests/python
+    # lavapipe compiles on one core, so its tests and the others run side by side.
+    local log=$PUMICE_BUILD/pytest-vulkan.log status=0
+    scripts/on-lavapipe.sh $python -m pytest -q tests/python -k vulkan >"$log" 2>&1 &
+    scripts/on-lavapipe.sh $python -m pytest -q tests/python -k "not vulkan" || status=1
+    wait $! || status=1
+    cat "$log"
+    return $status
 }
 
 (($#)) || set -- format release lint sanitize neon vulkan pytest

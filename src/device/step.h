@@ -75,7 +75,8 @@ typedef struct {
 // in which one channel in 500 is 100 times larger.
 enum { ROTATION_BLOCK = 256 };
 
-// Only OP_DECODE and OP_QUANTISE read a scale, and only OP_QUANTISE writes one.
+// Only OP_DECODE and OP_QUANTISE have scales. OP_DECODE fits each row as ROW_FIT does, if it is
+// given an `out_scale`.
 //
 // OP_QUANTISE multiplies each run of ROTATION_BLOCK columns by the fourth Kronecker power of
 // J / 2 - I, where J is 4 x 4 ones, and rounds each row to whole numbers whose largest magnitude is
@@ -183,6 +184,7 @@ typedef struct {
     bool reads_stored_weights; // w may have any type, and a scale
     bool is_8_bit;             // only for products that allow it
     bool is_variant;           // another tiling of the row before it, which gives the same bytes
+    bool sums_in_f16;          // in short runs; both operands must then be fitted under a scale
 } kernel;
 
 typedef struct {

@@ -67,6 +67,7 @@ struct graph {
     int node_count;
     bool *is_used;    // for each of the network's weights
     bool is_tolerant; // 16 bits are enough for any activation
+    bool is_delicate; // its precision matters more than its speed
     node poison;
 };
 

@@ -28,6 +28,7 @@ stage encoder_compile(module m, int rows, int valid_rows, const int *taps, int t
     stage s = {.graph = graph_create(m.net, err)};
     if (!vocabulary || failed(err))
         return s;
+    s.graph->is_delicate = true; // it runs once, and every step inherits its errors
     s.input = varying_input(s.graph, rows, vocabulary->cols);
     s.output = qwen3_states(root_scope(s.graph), s.input, valid_rows, taps, tap_count);
     return compiled(s, m, 0, "encoding the prompt", err);

@@ -78,7 +78,8 @@ static bool allows_8_bits(const device *dev, tensor w) {
     if (w->kind != NODE_WEIGHT || w->cols % ROTATION_BLOCK || w->rows < ROTATION_BLOCK)
         return false;
     bool is_stored_so = type_bytes(w->stored->type, w->cols) < (int64_t)w->cols * 2;
-    return dev->precision == PRECISION_FAST || (dev->precision == PRECISION_AUTO && is_stored_so);
+    return dev->precision == PRECISION_FAST ||
+           (dev->precision == PRECISION_AUTO && is_stored_so && !w->graph->is_delicate);
 }
 
 static step product_shape(const device *dev, const node_plan *p) {

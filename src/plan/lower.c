@@ -146,11 +146,13 @@ static scaled_matrix weight_operand(writer *w, tensor t, const kernel *k) {
         return quantise(w, stored);
     bool is_operand =
         stored.values.type == k->operand && !stored.scale.rows && t->cols % MATRIX_PAD == 0;
-    if (k->reads_stored_weights || is_operand)
+    if (k->reads_stored_weights || (is_operand && !k->sums_in_f16))
         return stored;
-    matrix decoded = work_matrix(w, k->operand, t->rows, t->cols);
-    emit(w, (step){.op = OP_DECODE, .unary = {stored, .out = decoded}});
-    return (scaled_matrix){.values = decoded};
+    scaled_matrix decoded = {.values = work_matrix(w, k->operand, t->rows, t->cols)};
+    if (k->sums_in_f16)
+        decoded.scale = work_matrix(w, TYPE_F32, 1, t->rows);
+    emit(w, (step){.op = OP_DECODE, .unary = {stored, decoded.values, decoded.scale}});
+    return decoded;
 }
 
 static void lower_convolution(writer *w, tensor convolution, step s) {

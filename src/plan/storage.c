@@ -17,7 +17,7 @@ reading operand_reading(const analysis *a, tensor t, int index) {
     if (p->kernel->operand != TYPE_F16)
         return (reading){source, plain_format(p->kernel->operand)};
     bool is_query_or_key = t->kind == NODE_ATTENTION && index < 2;
-    if (source->is_normalised || is_query_or_key)
+    if ((source->is_normalised && !p->kernel->sums_in_f16) || is_query_or_key)
         return (reading){source, FORMAT_F16};
     bool by_row = p->kernel->op == OP_PRODUCT && source->cols <= MAX_ROW_SPAN;
     return (reading){source, by_row ? FORMAT_F16_BY_ROW : FORMAT_F16_WHOLE};

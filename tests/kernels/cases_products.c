@@ -109,21 +109,30 @@ static void plant_extremes(check *t, const product_step *p) {
     set_element(t, &p->w.values, 6, 1, NAN);
 }
 
+static scaled_matrix weights_for(check *t, shape s, scaling kind, float rms) {
+    if (!t->kernel->sums_in_f16)
+        return random_weights(t, s, kind, rms);
+    matrix fitted = random_matrix(t, s, 0, 3000);
+    return (scaled_matrix){fitted, random_scale(t, kind, s.rows, rms / 3000)};
+}
+
 static void add_product(check *t, product_case c, value_type w_type, int choice) {
     c.options = allowed_options(t, c.options);
     if (t->kernel->operand == TYPE_I8) {
         c.depth = (int)round_up(c.depth, ROTATION_BLOCK);
         c.options &= ~VIEWS;
     }
+    if (t->kernel->sums_in_f16)
+        c.options = (c.options & ~OUTLIERS) | X_SCALES | W_SCALES;
     product_step p = make_activations(t, c, c.rows, choice);
     shape w = {w_type, c.outputs, c.depth, c.options & VIEWS ? VIEW : PADDED};
     if (reads_stored(t))
         w.layout = c.options & VIEWS ? STORED_VIEW : STORED;
     scaling w_scaling = scaling_of(c.options, W_SCALE, W_SCALES);
     float rms = 1 / sqrtf((float)c.depth);
-    p.w = random_weights(t, w, w_scaling, rms);
+    p.w = weights_for(t, w, w_scaling, rms);
     if (c.options & PAIR)
-        p.up = random_weights(t, w, w_scaling, rms);
+        p.up = weights_for(t, w, w_scaling, rms);
     p.allows_8_bits = t->kernel->is_8_bit;
     if (c.options & OUTLIERS)
         plant_outliers(t, &p.x.values);
@@ -333,6 +342,13 @@ static void add_decode(check *t, shape in, scaling kind, int choice) {
              value_types[u.out.type].name);
 }
 
+static void add_fitted_decode(check *t, shape in, scaling kind) {
+    unary_step u = {.in = random_weights(t, in, kind, 0.05F)};
+    u.out = blank_matrix(t, (shape){TYPE_F16, in.rows, in.cols, PADDED});
+    u.out_scale = blank_matrix(t, (shape){TYPE_F32, 1, in.rows, SCALE});
+    add_case(t, (step){.unary = u}, "%dx%d %s fitted", in.rows, in.cols, value_types[in.type].name);
+}
+
 void decode_cases(check *t) {
     if (t->is_timing) {
         timed_sizes s = sizes_to_time(t);
@@ -344,6 +360,8 @@ void decode_cases(check *t) {
         shape in = {type, 37, depth_for(type, 601), type % 4 == 2 ? STORED_VIEW : STORED};
         add_decode(t, in, type % 3, type);
     }
+    add_fitted_decode(t, (shape){TYPE_Q4_0, 9, 1056, STORED}, NO_SCALE);
+    add_fitted_decode(t, (shape){TYPE_F8_E4M3, 5, 100, STORED}, ROW_SCALES);
     add_decode(t, (shape){TYPE_F32, 1, 4, STORED}, NO_SCALE, 1);
     add_decode(t, (shape){TYPE_F16, 3, 12, STORED}, ROW_SCALES, 0);
     add_decode(t, (shape){TYPE_BF16, 300, 36, STORED}, NO_SCALE, 1);

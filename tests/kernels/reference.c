@@ -72,6 +72,8 @@ static expectation finish_dot(const step *s, dot d, const scaled_matrix *w, int 
     else if (rounds_to_int16(s->kernel)) // six deviations, in steps of 2^-15 of each row's length
         tolerance += 6 * sqrt(2.0 / 12) * 0x1p-15 * sqrt(d.x_squares * w->values.cols) *
                      rms_of(&w->values, col);
+    else if (s->kernel->sums_in_f16) // 64 roundings of sums that grow as the root of their terms
+        tolerance += 32 * unit_roundoff(TYPE_F16) * sqrt(d.squares);
     else if (rounds_to_bf16(s->kernel))
         tolerance += 4 * unit_roundoff(TYPE_BF16) * sqrt(d.squares);
     else if (s->op == OP_PRODUCT && s->kernel->reads_stored_weights && is_rounded)
@@ -375,6 +377,13 @@ static void expect_quantised(check *t, const unary_step *u, const matrix *out, i
     free(rotated);
 }
 
+static double fit_of_row(const unary_step *u, int row) {
+    double peak = 0;
+    for (int col = 0; col < u->in.values.cols; col++)
+        peak = fmax(peak, fabs(row_of(&u->in.values, row)[col] * scale_of(&u->in, row)));
+    return scale_for_peak(peak);
+}
+
 void expect_row(check *t, const step *s, const matrix *out, int row, int first, int last,
                 expectation *want) {
     const scaled_matrix *in = s->op == OP_FILTER ? &s->filter.in : &s->unary.in;
@@ -387,11 +396,17 @@ void expect_row(check *t, const step *s, const matrix *out, int row, int first, 
         break;
     case OP_DECODE:
     case OP_FILTER: {
-        double tolerance = decoding_error(in, row);
+        bool is_fitted = s->op == OP_DECODE && s->unary.out_scale.rows;
+        for (int col = first; is_fitted && out->type == TYPE_F32 && col < last; col++)
+            want[col] = (expectation){.value = fit_of_row(&s->unary, col)};
+        if (is_fitted && out->type == TYPE_F32)
+            break;
+        double fit = is_fitted ? fit_of_row(&s->unary, row) : 1,
+               tolerance = decoding_error(in, row);
         for (int col = first; col < last; col++) {
             double value = s->op == OP_FILTER ? filter_element(&s->filter, row, col)
                                               : row_of(&in->values, row)[col] * scale_of(in, row);
-            want[col] = (expectation){value, tolerance, false};
+            want[col] = (expectation){value / fit, tolerance / fit, false};
         }
         break;
     }

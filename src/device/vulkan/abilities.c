@@ -13,6 +13,7 @@ enum { MAX_PHYSICAL_DEVICES = 16 };
 enum { WORKGROUP_THREADS = 256, LEAST_SHARED_BYTES = 32 << 10 };
 
 enum {
+    ALL_ARITHMETIC = CAN_HALF | CAN_DOT,
     ALL_KHR = CAN_MATRIX_F16 | CAN_MATRIX_F16_SUMS | CAN_MATRIX_BF16 | CAN_MATRIX_I8,
 };
 
@@ -21,10 +22,10 @@ static const struct {
     const char *name;
     unsigned needs, allows;
 } tiers[] = {
-    {"matrix2", CAN_MATRIX2, CAN_DOT | ALL_KHR | CAN_MATRIX2},
-    {"matrix", CAN_MATRIX_F16, CAN_DOT | ALL_KHR},
-    {"dot", CAN_DOT, CAN_DOT},
-    {"plain", 0, 0},
+    {"matrix2", CAN_MATRIX2, ALL_ARITHMETIC | ALL_KHR | CAN_MATRIX2},
+    {"matrix", CAN_MATRIX_F16, ALL_ARITHMETIC | ALL_KHR},
+    {"dot", CAN_DOT, ALL_ARITHMETIC},
+    {"plain", 0, CAN_HALF},
 };
 
 bool is_vulkan_tier(const char *name) {
@@ -35,7 +36,8 @@ bool is_vulkan_tier(const char *name) {
 }
 
 bool is_vulkan_feature(const char *name) {
-    return strcasecmp(name, "bf16") == 0 || strcasecmp(name, "large-shared") == 0;
+    return strcasecmp(name, "bf16") == 0 || strcasecmp(name, "f16") == 0 ||
+           strcasecmp(name, "large-shared") == 0;
 }
 
 // Every feature struct that matters, chained both to ask a device and to create one.
@@ -100,7 +102,7 @@ enum { MAX_FEATURE_BITS = 12 };
 
 static size_t list_bits(features *f, feature_bit bits[MAX_FEATURE_BITS]) {
     const feature_bit list[] = {
-        {CAN_MATRIX_F16, &f->v12.shaderFloat16},
+        {CAN_HALF | CAN_MATRIX_F16, &f->v12.shaderFloat16},
         {CAN_DOT, &f->v13.shaderIntegerDotProduct},
         {CAN_DOT | CAN_MATRIX_F16, &f->v13.maintenance4},
         {CAN_MATRIX_I8, &f->v12.shaderInt8},
@@ -123,7 +125,7 @@ static size_t list_bits(features *f, feature_bit bits[MAX_FEATURE_BITS]) {
 
 // The other matrices build on the F16 ones.
 static unsigned consistent(unsigned can) {
-    return can & CAN_MATRIX_F16 ? can : can & CAN_DOT;
+    return can & CAN_MATRIX_F16 ? can : can & ALL_ARITHMETIC;
 }
 
 static unsigned advertised(VkPhysicalDevice physical) {
@@ -200,6 +202,8 @@ static void choose_tier(abilities *a, features *f, const pumice_device_options *
     if (a->can & CAN_MATRIX_F16)
         choose_matrix_shape(a);
 #endif
+    if (is_masked(options, "f16"))
+        a->can &= ~(unsigned)(CAN_HALF | CAN_MATRIX_F16);
     if (is_masked(options, "bf16"))
         a->can &= ~(unsigned)CAN_MATRIX_BF16;
     for (size_t i = 0; options->tier && i < COUNT(tiers); i++)
@@ -275,7 +279,8 @@ static const char *examine(abilities *a, const pumice_device_options *options) {
     features f;
     // A software driver is fast at nothing, and serves to test the kernel.
     bool has_fast_dot = v13.integerDotProduct4x8BitPackedSignedAccelerated || a->is_software;
-    a->can = CAN_MATRIX_F16_SUMS | CAN_MATRIX_I8 | (HAS_DOT_SHADERS && has_fast_dot ? CAN_DOT : 0);
+    a->can = CAN_HALF | CAN_MATRIX_F16_SUMS | CAN_MATRIX_I8 |
+             (HAS_DOT_SHADERS && has_fast_dot ? CAN_DOT : 0);
     a->can = consistent(a->can | (is_1_3 ? advertised(a->physical) : 0));
     chain_features(&f, is_1_3, a->can);
     vk.GetPhysicalDeviceFeatures2(a->physical, &f.core);

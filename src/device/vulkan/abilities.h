@@ -12,6 +12,7 @@ enum {
     CAN_MATRIX_BF16 = 8,     // the same shape with BF16 operands
     CAN_MATRIX_I8 = 16,      // the same shape of sums from bytes
     CAN_MATRIX2 = 32,        // sums that become operands in registers
+    CAN_HALF = 64,           // F16 arithmetic
 };
 
 typedef struct {

@@ -6,13 +6,13 @@ enum { MATRIX_ATTENTION = CAN_MATRIX_F16 | CAN_MATRIX_F16_SUMS };
 
 // clang-format off
 #define TILED(is_variant, name, op, operand, needs, code, launcher, accepts, down, across)         \
-    {{name, op, operand, false, (operand) == TYPE_I8, is_variant}, needs, &code##_shader,          \
-     launch_##launcher, accepts, down, across}
+    {{name, op, operand, false, (operand) == TYPE_I8, is_variant, (int)(needs) == CAN_HALF},       \
+     needs, &code##_shader, launch_##launcher, accepts, down, across}
 #define KERNEL(...) TILED(false, __VA_ARGS__)
 #define VARIANT(...) TILED(true, __VA_ARGS__)
 #define PASS(name, op, reads_stored_weights)                                                       \
-    {{#name, op, TYPE_F32, reads_stored_weights, false, false}, 0, &name##_shader, launch_##name,  \
-     NULL, 0, 0}
+    {{#name, op, TYPE_F32, reads_stored_weights, false, false, false}, 0, &name##_shader,          \
+     launch_##name, NULL, 0, 0}
 
 static const gpu_kernel kernels[] = {
     KERNEL ("product_matrix_i8",        OP_PRODUCT,     TYPE_I8,   CAN_MATRIX_I8,    product_matrix_i8,   matrix_product,    fits_bytes,             4, 4),
@@ -31,6 +31,8 @@ static const gpu_kernel kernels[] = {
     VARIANT("product_matrix_f16_4x5",   OP_PRODUCT,     TYPE_F16,  CAN_MATRIX_F16,   product_matrix,      matrix_product,    NULL,                   4, 5),
     VARIANT("product_matrix_f16_2x4",   OP_PRODUCT,     TYPE_F16,  CAN_MATRIX_F16,   product_matrix,      matrix_product,    NULL,                   2, 4),
     KERNEL ("product_dot",              OP_PRODUCT,     TYPE_I8,   CAN_DOT,          product_dot,         plain_product,     fits_bytes,             2, 1),
+    KERNEL ("product_half",             OP_PRODUCT,     TYPE_F16,  CAN_HALF,         product_half,        plain_product,     NULL,                   2, 1),
+    VARIANT("product_half_2x2",         OP_PRODUCT,     TYPE_F16,  CAN_HALF,         product_half,        plain_product,     NULL,                   2, 2),
     KERNEL ("product_plain",            OP_PRODUCT,     TYPE_BF16, 0,                product_plain,       plain_product,     NULL,                   2, 2),
     VARIANT("product_plain_1x2",        OP_PRODUCT,     TYPE_BF16, 0,                product_plain,       plain_product,     NULL,                   1, 2),
     KERNEL ("convolution_matrix_bf16",  OP_CONVOLUTION, TYPE_BF16, CAN_MATRIX_BF16,  product_matrix_bf16, matrix_product,    NULL,                   4, 4),

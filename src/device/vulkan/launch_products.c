@@ -66,7 +66,7 @@ bool fits_bytes(const abilities *a, const step *s) {
 int launch_plain_product(const abilities *a, const step *s, launch out[MAX_PASSES]) {
     tile t = {.rows = 64 * (result_rows(s) <= 64 ? 1 : row_of(s)->down),
               .cols = 64 * (weight_rows(s) <= 64 ? 1 : row_of(s)->across),
-              .depth = s->kernel->operand == TYPE_I8 ? 32 : 16};
+              .depth = s->kernel->operand == TYPE_BF16 ? 16 : 32};
     if (t.rows * t.cols / 64 < a->subgroup)
         t.rows = 128;
     t.threads = t.rows * t.cols / 64;

@@ -1,9 +1,11 @@
 #version 450
-// Products and convolutions without matrices: BF16 operands in f32 arithmetic, or with OPERAND_I8
-// bytes in packed dot products. A thread sums 8 x 8 results, as four blocks half a tile apart, so
-// that neighbouring threads read neighbouring words.
-#ifdef OPERAND_I8
+// Products and convolutions without matrices: BF16 operands in f32 arithmetic, OPERAND_I8 in packed
+// dot products, or OPERAND_F16 in packed F16 arithmetic. A thread sums 8 x 8 results, as four blocks
+// half a tile apart, so that neighbouring threads read neighbouring words.
+#if defined(OPERAND_I8)
 #extension GL_EXT_integer_dot_product : require
+#elif defined(OPERAND_F16)
+#extension GL_EXT_shader_explicit_arithmetic_types_float16 : require
 #endif
 #include "common.glsl"
 #include "product.glsl"
@@ -11,30 +13,57 @@
 
 const uint X_STRIDE = TILE_ROWS + 4, W_STRIDE = TILE_COLS + 4;
 
-// A term is what one instruction multiplies.
-#ifdef OPERAND_I8
+// A term is what one instruction multiplies. Sums gather for RUN steps, and then join f32 totals.
+#if defined(OPERAND_I8)
 #define term int
-#define term4 ivec4
-const uint QUAD_TERMS = 4;
+#define sum int
+const uint QUAD_TERMS = 4, RUN = ~0u;
 
 term term_of(uvec4 quad, uint index) {
     return int(quad[index]);
 }
 
-term4 multiply_add(term a, term4 b, term4 sums) {
-    return sums + ivec4(dotPacked4x8EXT(a, b.x), dotPacked4x8EXT(a, b.y), dotPacked4x8EXT(a, b.z), dotPacked4x8EXT(a, b.w));
+sum multiply_add(term a, term b, sum before) {
+    return before + dotPacked4x8EXT(a, b);
+}
+
+float value_of(sum s) {
+    return float(s);
+}
+#elif defined(OPERAND_F16)
+#define term uint
+#define sum f16vec2
+const uint QUAD_TERMS = 4, RUN = 128 / TILE_DEPTH;
+
+// Operands are below 2^14. Below 2^4, the 64 products in each half of a sum cannot overflow.
+const float SHRINK = 1024;
+
+term term_of(uvec4 quad, uint index) {
+    return packFloat2x16(unpackFloat2x16(quad[index]) * float16_t(1 / SHRINK));
+}
+
+sum multiply_add(term a, term b, sum before) {
+    return fma(unpackFloat2x16(a), unpackFloat2x16(b), before);
+}
+
+float value_of(sum s) {
+    return float(s.x + s.y) * (SHRINK * SHRINK);
 }
 #else
 #define term float
-#define term4 vec4
-const uint QUAD_TERMS = 8;
+#define sum float
+const uint QUAD_TERMS = 8, RUN = ~0u;
 
 term term_of(uvec4 quad, uint index) {
     return uintBitsToFloat(index % 2 == 0 ? quad[index / 2] << 16 : quad[index / 2] & 0xFFFF0000u);
 }
 
-term4 multiply_add(term a, term4 b, term4 sums) {
-    return fma(vec4(a), b, sums);
+sum multiply_add(term a, term b, sum before) {
+    return fma(a, b, before);
+}
+
+float value_of(sum s) {
+    return s;
 }
 #endif
 
@@ -57,9 +86,25 @@ void share_fetched() {
     }
 }
 
-term4 w_values(uint k, uint col) {
-    uint at = k * W_STRIDE + col;
-    return term4(w_tile[at], w_tile[at + 1], w_tile[at + 2], w_tile[at + 3]);
+sum sums[8][8];
+vec4 totals[8][2];
+
+// Where the i-th of a thread's rows or columns lies along a side of the tile.
+uint place_of(uint i, uint thread, uint side) {
+    return i / 4 * (side / 2) + thread * 4 + i % 4;
+}
+
+void multiply(uint down, uint across) {
+    [[unroll]] for (uint k = 0; k < TERMS; k++) {
+        term w_terms[8];
+        [[unroll]] for (uint j = 0; j < 8; j++)
+            w_terms[j] = w_tile[k * W_STRIDE + place_of(j, across, TILE_COLS)];
+        [[unroll]] for (uint i = 0; i < 8; i++) {
+            term x_term = x_tile[k * X_STRIDE + place_of(i, down, TILE_ROWS)];
+            [[unroll]] for (uint j = 0; j < 8; j++)
+                sums[i][j] = multiply_add(x_term, w_terms[j], sums[i][j]);
+        }
+    }
 }
 
 void main() {
@@ -67,32 +112,31 @@ void main() {
     if (origin.x >= rows)
         return;
     uint down = thread_index() / (TILE_COLS / 8), across = thread_index() % (TILE_COLS / 8);
-    term4 left[8], right[8];
     [[unroll]] for (uint i = 0; i < 8; i++)
-        left[i] = right[i] = term4(0);
+        totals[i][0] = totals[i][1] = vec4(0);
 
     start_loads(origin);
     fetch();
-    for (uint remaining = depth_steps(); remaining > 0; remaining--) {
-        share_fetched();
-        barrier();
-        if (remaining > 1)
-            fetch();
-        [[unroll]] for (uint k = 0; k < TERMS; k++) {
-            term4 w_left = w_values(k, across * 4), w_right = w_values(k, TILE_COLS / 2 + across * 4);
-            [[unroll]] for (uint i = 0; i < 8; i++) {
-                term value = x_tile[k * X_STRIDE + i / 4 * (TILE_ROWS / 2) + down * 4 + i % 4];
-                left[i] = multiply_add(value, w_left, left[i]);
-                right[i] = multiply_add(value, w_right, right[i]);
-            }
+    uint remaining = depth_steps();
+    do {
+        [[unroll]] for (uint i = 0; i < 64; i++)
+            sums[i / 8][i % 8] = sum(0);
+        [[dont_unroll]] for (uint done = 0; done < RUN && remaining > 0; done++, remaining--) {
+            share_fetched();
+            barrier();
+            if (remaining > 1)
+                fetch();
+            multiply(down, across);
+            barrier();
         }
-        barrier();
-    }
+        [[unroll]] for (uint i = 0; i < 64; i++)
+            totals[i / 8][i % 8 / 4][i % 4] += value_of(sums[i / 8][i % 8]);
+    } while (RUN != ~0u && remaining > 0);
 
     [[unroll]] for (uint i = 0; i < 8; i++) {
-        uint row = origin.x + i / 4 * (TILE_ROWS / 2) + down * 4 + i % 4, col = origin.y + across * 4;
-        finish(row, col, vec4(left[i]), vec4(right[i]));
+        uint row = origin.x + place_of(i, down, TILE_ROWS), col = origin.y + across * 4;
+        finish(row, col, totals[i][0], totals[i][1]);
         if (!IS_GATED)
-            finish(row, col + TILE_COLS / 2, vec4(right[i]), vec4(0));
+            finish(row, col + TILE_COLS / 2, totals[i][1], vec4(0));
     }
 }
