@@ -16,9 +16,10 @@ from programs import run_network
 
 # Of the relative error. With f32 operands, the reference's own rounding of the timestep's angles,
 # which reach 1000, leaves the most. Otherwise operands are rounded to as few as 8 significant bits,
-# and for quantised and FP8 weights to int8.
-EXACT, ROUNDED, INT8 = 3e-4, 0.03, 0.05
-MISTAKE = 2 * INT8
+# and for quantised and FP8 weights to int8, which costs five to six times as much. Sharp attention
+# magnifies both: the most sensitive file, Klein's Q5_K, gives 0.012 and 0.066.
+EXACT, ROUNDED, INT8 = 3e-4, 0.03, 0.08
+MISTAKE = 0.1
 
 # Widths of 256 hold the largest blocks.
 NETWORKS = {
@@ -81,6 +82,8 @@ def check(device, measured):
         values = computed(device, file, given).reshape(wanted.shape)
         error = reference.relative_error(values, wanted)
         measured(f"{error:.1e}")
+        if not device.has_8_bit_products or device.precision == "exact":
+            bound = ROUNDED
         assert error < (EXACT if device.is_f32 else bound)
 
     return compare

@@ -45,7 +45,7 @@ launcher launch_plain_product, launch_matrix_product, launch_matvec;
 launcher launch_plain_attention, launch_matrix_attention;
 launcher launch_decode, launch_quantise, launch_filter, launch_rows, launch_group_norm, launch_peak,
     launch_softmax, launch_transpose;
-step_test fits_bytes, has_narrow_subgroups, fits_matrix2_attention;
+step_test fits_bytes, has_narrow_subgroups;
 
 static inline const gpu_kernel *row_of(const step *s) {
     return (const gpu_kernel *)s->kernel;

@@ -48,12 +48,6 @@ int launch_matrix_attention(const abilities *a, const step *s, launch out[MAX_PA
     return launch_tiles(s, (tile){subgroups * a->m, keys, subgroups * a->subgroup}, out);
 }
 
-// It turns sums into an operand of the same shape, and its tile takes 34 KiB.
-bool fits_matrix2_attention(const abilities *a, const step *s) {
-    (void)s;
-    return a->n == a->k && (a->is_software || a->limits.maxComputeSharedMemorySize >= 40 << 10);
-}
-
 // A Radeon, whose subgroups are wide, has too few registers for a third query.
 bool has_narrow_subgroups(const abilities *a, const step *s) {
     (void)s;

@@ -11,7 +11,8 @@
 #include "product.glsl"
 #include "tile_loads.glsl"
 
-const uint X_STRIDE = TILE_ROWS + 4, W_STRIDE = TILE_COLS + 4;
+// The quads of a row take turns along the depth, and the padding puts them in different banks.
+const uint X_STRIDE = TILE_ROWS + 32 / ROW_QUADS, W_STRIDE = TILE_COLS + 32 / ROW_QUADS;
 
 // A term is what one instruction multiplies. Sums gather for RUN steps, and then join f32 totals.
 #if defined(OPERAND_I8)
@@ -76,12 +77,12 @@ void share_fetched() {
         [[unroll]] for (uint i = 0; i < X_LOADS; i++) {
             uint row = load_row + i * ROWS_AT_ONCE;
             if (TILE_ROWS % ROWS_AT_ONCE == 0 || row < TILE_ROWS)
-                x_tile[(load_quad * QUAD_TERMS + k) * X_STRIDE + row] = term_of(fetched_x[i], k);
+                x_tile[(k * ROW_QUADS + load_quad) * X_STRIDE + row] = term_of(fetched_x[i], k);
         }
         [[unroll]] for (uint i = 0; i < W_LOADS; i++) {
             uint row = load_row + i * ROWS_AT_ONCE;
             if (TILE_COLS % ROWS_AT_ONCE == 0 || row < TILE_COLS)
-                w_tile[(load_quad * QUAD_TERMS + k) * W_STRIDE + row] = term_of(fetched_w[i], k);
+                w_tile[(k * ROW_QUADS + load_quad) * W_STRIDE + row] = term_of(fetched_w[i], k);
         }
     }
 }
