@@ -31,11 +31,13 @@ stage_lint() {
 
 stage_sanitize() {
     local build=$PUMICE_BUILD/sanitize
-    cmake -S . -B "$build" -DPUMICE_TESTS=ON -DPUMICE_SANITIZE=ON -DPUMICE_VULKAN=OFF
+    cmake -S . -B "$build" -DPUMICE_TESTS=ON -DPUMICE_SANITIZE=ON
     cmake --build "$build"
     (cd "$build" && ctest --output-on-failure --no-tests=error)
     "$build/check_kernels" --backend cpu
-    PUMICE_BUILD=$build $python -m pytest -q tests/python/test_pull.py
+    VK_DRIVER_FILES=/dev/null PUMICE_BUILD=$build $python -m pytest -q tests/python/test_pull.py
+    LSAN_OPTIONS=suppressions=$PWD/scripts/driver_leaks.txt PUMICE_TEST_BACKEND=vulkan \
+        PUMICE_TEST_TIER=plain scripts/on-lavapipe.sh env -u VK_INSTANCE_LAYERS "$build/test_plan_plan"
 }
 
 stage_neon() {
@@ -77,9 +79,25 @@ stage_pytest() {
     return $status
 }
 
-(($#)) || set -- format release lint sanitize neon vulkan pytest
-for stage; do
-    echo "== $stage (at $SECONDS s)"
-    "stage_$stage"
-done
+run_stages() {
+    for stage; do
+        echo "== $stage (at $SECONDS s)"
+        "stage_$stage"
+    done
+}
+
+if (($#)); then
+    run_stages "$@"
+else
+    run_stages format release
+    # lavapipe compiles on one core for minutes, so that stage runs beside the others.
+    run_stages vulkan >"$PUMICE_BUILD/vulkan.log" 2>&1 &
+    vulkan=$!
+    trap 'kill $vulkan 2>/dev/null || true' EXIT
+    run_stages lint sanitize neon pytest
+    status=0
+    wait $vulkan || status=$?
+    cat "$PUMICE_BUILD/vulkan.log"
+    ((status == 0))
+fi
 echo "== passed in $SECONDS s"
