@@ -28,6 +28,7 @@ typedef struct {
     device *dev;
     device *twin; // the same CPU with another number of threads, or NULL
     const kernel *kernel;
+    const kernel *usual_kernel; // the row that `kernel` is a variant of
     const char *only_case;
     char command[512]; // that repeats this row
     random_source random;

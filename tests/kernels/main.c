@@ -124,6 +124,7 @@ static bool check_rows(check *t, const settings *s) {
     const kernel *row;
     bool is_usable;
     for (size_t i = 0; (row = t->dev->backend->kernel_at(t->dev, i, &is_usable)); i++) {
+        t->usual_kernel = row->is_variant ? t->usual_kernel : row;
         if (!strstr(row->name, s->only_kernel))
             continue;
         if (!is_usable)

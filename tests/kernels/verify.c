@@ -160,18 +160,32 @@ static void upload(check *t, check_case *c) {
     }
 }
 
-static bool twin_agrees(check *t, check_case *c) {
+// Runs the case again another way, which must give the same bytes.
+static bool is_repeated_by(check *t, check_case *c, device *dev, const kernel *k,
+                           const char *change) {
     upload(t, c);
-    program *again = device_record(t->twin, &c->on_device, 1, &t->err);
-    device_run(t->twin, again, NULL, &t->err);
-    device_discard(t->twin, again);
+    step other = c->on_device;
+    other.kernel = k;
+    program *again = device_record(dev, &other, 1, &t->err);
+    device_run(dev, again, NULL, &t->err);
+    device_discard(dev, again);
     step_matrices list = matrices_of(&c->on_host);
     for (int i = 0; i < list.count && !failed(&t->err); i++) {
         const sample *s = sample_of(list.items[i].m);
-        if (memcmp(s->after, (const void *)(uintptr_t)s->memory->at, s->size) != 0)
-            return complain(t, c, "matrix %d depends on the number of threads", i);
+        uint8_t *bytes = NEW(uint8_t, s->size, &t->err);
+        device_read(t->dev, s->memory, 0, bytes, s->size, &t->err);
+        bool differs = bytes && memcmp(s->after, bytes, s->size) != 0;
+        free(bytes);
+        if (differs)
+            return complain(t, c, "matrix %d depends on %s", i, change);
     }
     return true;
+}
+
+static bool is_repeatable(check *t, check_case *c) {
+    if (t->kernel->is_variant)
+        return is_repeated_by(t, c, t->dev, t->usual_kernel, "the tiling");
+    return !t->twin || is_repeated_by(t, c, t->twin, t->kernel, "the number of threads");
 }
 
 static int compare_numbers(const void *a, const void *b) {
@@ -219,7 +233,7 @@ void run_cases(check *t) {
     for (size_t i = 0; i < count && !failed(&t->err); i++) {
         check_case *c = &t->cases.items[i];
         t->cases_run++;
-        t->cases_failed += !is_right(t, c) || (t->twin && !t->is_timing && !twin_agrees(t, c));
+        t->cases_failed += !is_right(t, c) || (!t->is_timing && !is_repeatable(t, c));
     }
     free(steps);
     free_samples(t);
