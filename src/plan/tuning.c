@@ -138,16 +138,18 @@ static double flops_of_shape(const device *dev, const finding *shape, const step
 static trials plan_trials(const device *dev, findings *known, const step *steps, size_t count,
                           error *err) {
     trials list = {0};
+    findings too_small = {0};
     for (const step *s = steps; s < steps + count && !failed(err); s++) {
         finding shape = has_choice(dev, s) ? shape_of(dev, s) : (finding){0};
-        if (!*shape.shape || look_up(known, &shape) ||
-            flops_of_shape(dev, &shape, steps, count) < WORTHWHILE_FLOPS)
+        if (!*shape.shape || look_up(known, &shape) || look_up(&too_small, &shape))
             continue;
-        finding *added = LIST_ADD(known, err);
+        bool is_worthwhile = flops_of_shape(dev, &shape, steps, count) >= WORTHWHILE_FLOPS;
+        findings *kept_in = is_worthwhile ? known : &too_small;
+        finding *added = LIST_ADD(kept_in, err);
         if (added)
             *added = shape;
         const kernel *k;
-        for (size_t i = 0; (k = member(dev, s, i)); i++) {
+        for (size_t i = 0; is_worthwhile && (k = member(dev, s, i)); i++) {
             step *trial = dev->backend->accepts(dev, k, s) ? LIST_ADD(&list, err) : NULL;
             if (trial) {
                 *trial = *s;
@@ -155,6 +157,7 @@ static trials plan_trials(const device *dev, findings *known, const step *steps,
             }
         }
     }
+    free(too_small.items);
     return list;
 }
 
