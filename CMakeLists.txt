@@ -31,7 +31,7 @@ find_package(PkgConfig REQUIRED)
 include(cmake/layers.cmake)
 
 # In order: a folder includes only from those before it.
-foreach(layer base weights graph device plan tokens models image engine)
+foreach(layer base weights graph device plan tokens models image text engine)
     add_subdirectory(src/${layer})
 endforeach()
 add_subdirectory(app/cli)

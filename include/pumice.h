@@ -50,6 +50,10 @@ typedef void pumice_log_function(pumice_log_level level, const char *line, void 
 // Process-wide; call it before anything else. Without a function the log is dropped.
 void pumice_set_log(pumice_log_function *function, void *context);
 
+// Asked several times a second while a device works. Returning true fails the call with
+// PUMICE_CANCELLED.
+typedef bool pumice_stop_function(void *context);
+
 // Devices
 
 typedef struct {
@@ -66,7 +70,7 @@ size_t pumice_list_devices(pumice_device_info *devices, size_t capacity);
 
 typedef struct {
     // DEVICE or MODULE=DEVICE, comma-separated, as in "vulkan0,te=cpu". Modules are diffusion, te
-    // and vae. NULL picks the best device for all.
+    // and vae. "vulkan0&vulkan1" splits a module by layers. NULL picks the best device for all.
     const char *backend;
     const char *tier; // the highest tier to use; NULL for the device's best
     const char *mask; // features to leave unused, comma-separated, as in "bf16"; may be NULL
@@ -78,6 +82,15 @@ typedef struct {
     // time. With NULL nothing is kept, and kernels are not timed.
     const char *cache_folder;
     int threads; // for the CPU; 0 or less means one per physical core
+
+    // Where weights wait that are not on their device, as a list like `backend`: "cpu", "disk", or
+    // the module's own device, which forbids streaming. NULL takes RAM if there is room, else disk.
+    const char *params_backend;
+    // GIB or DEVICE=GIB, comma-separated: the most that the process holds on a GPU. A negative
+    // number leaves that much free instead. NULL or 0 takes what is free, less 512 MiB.
+    const char *max_vram;
+    // Refuse what does not fit whole, unless `params_backend` says where weights may wait.
+    bool never_steps_down;
 } pumice_device_options;
 
 // Model files
@@ -181,7 +194,11 @@ typedef struct {
     float flow_shift;
     float eta;
     pumice_progress_function *progress;
-    void *progress_context;
+    void *progress_context;            // of both functions
+    pumice_stop_function *should_stop; // may be NULL
+    // Decode about this many pixels at a time, or fewer; 0 does so only if memory is short. The
+    // picture equals the one decoded whole, within rounding.
+    int64_t decode_pixels;
 } pumice_image_request;
 
 // 512x512, seed 42, one picture, and everything else unset.
@@ -199,6 +216,26 @@ void pumice_image_resolve(const pumice_image_model *model, pumice_image_request 
 // Returns request->batch_count pictures.
 pumice_picture *pumice_draw(pumice_image_model *model, const pumice_image_request *request,
                             pumice_error *err);
+
+// What one stage holds on one device. All sizes are bytes.
+typedef struct {
+    pumice_stage stage;
+    char device[16];
+    uint64_t room;           // the most that `peak` may be
+    uint64_t peak;           // the next three together
+    uint64_t driver;         // what is held before the stage starts, and the driver's own needs
+    uint64_t work;           // with the room that streamed weights pass through
+    uint64_t resident;       // weights that stay on the device
+    uint64_t from_ram;       // weights that are streamed in each run
+    uint64_t from_disk;      // likewise
+    int pieces;              // that its longest tensor is cut into; 1 if it is whole
+    double extra_arithmetic; // that is repeated to save memory, as a share of the whole
+} pumice_stage_plan;
+
+// Plans a picture against the memory that is free now, and loads nothing. Fills at most `capacity`
+// entries, in the order of the stages, and returns how many it filled.
+size_t pumice_image_plan(pumice_image_model *model, const pumice_image_request *request,
+                         pumice_stage_plan *plans, size_t capacity, pumice_error *err);
 
 // Benchmark
 

@@ -40,6 +40,11 @@ void file_unmap(mapped_file *file) {
     *file = (mapped_file){0};
 }
 
+void file_give_back(const uint8_t *bytes, int64_t size) {
+    size_t before = (uintptr_t)bytes % (size_t)sysconf(_SC_PAGESIZE);
+    madvise((void *)(bytes - before), before + (size_t)size, MADV_DONTNEED);
+}
+
 bool is_file(const char *path) {
     struct stat status;
     return stat(path, &status) == 0 && S_ISREG(status.st_mode);

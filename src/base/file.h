@@ -14,6 +14,9 @@ typedef struct {
 mapped_file file_map(const char *path, error *err);
 void file_unmap(mapped_file *file);
 
+// Takes this part of a mapped file out of the process's memory. Reading it brings it back.
+void file_give_back(const uint8_t *bytes, int64_t size);
+
 bool is_file(const char *path);
 bool is_folder(const char *path);
 

@@ -5,7 +5,13 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/host_memory.h"
+#include "base/log.h"
+
 enum { MAX_DEVICES = 32 };
+
+// For the desktop, and for what a driver allocates late, as when work is first submitted.
+#define USUAL_RESERVE (512 * MIB)
 
 // A device's name is its back end's, followed by its index if there can be several.
 static const struct {
@@ -150,10 +156,56 @@ const kernel *device_kernel_for(const device *dev, const step *s) {
     bool is_usable;
     const kernel *k;
     for (size_t i = 0; (k = dev->backend->kernel_at(dev, i, &is_usable)); i++)
-        if (is_usable && k->op == s->op && (!k->is_8_bit || s->product.allows_8_bits) &&
-            dev->backend->accepts(dev, k, s))
+        if (is_usable && !dev->is_refused[i] && k->op == s->op &&
+            (!k->is_8_bit || s->product.allows_8_bits) && dev->backend->accepts(dev, k, s))
             break;
     return k;
+}
+
+void device_refuse(device *dev, const kernel *k, const char *why) {
+    bool is_usable;
+    size_t first = 0;
+    const kernel *row = NULL;
+    for (size_t i = 0; row != k; i++) {
+        row = dev->backend->kernel_at(dev, i, &is_usable);
+        first = row->is_variant ? first : i;
+    }
+    if (dev->is_refused[first])
+        return;
+    log_warning("%s: not using the kernel %s: %s", dev->info.name, k->name, why);
+    dev->refusal_count++;
+    do
+        dev->is_refused[first++] = true;
+    while ((row = dev->backend->kernel_at(dev, first, &is_usable)) && row->is_variant);
+}
+
+int64_t device_scratch_bytes(const device *dev, const step *s) {
+    return dev->backend->scratch_bytes ? dev->backend->scratch_bytes(dev, s) : 0;
+}
+
+void device_rebuild(device *dev, error *err) {
+    if (!failed(err) && dev->backend->rebuild)
+        dev->backend->rebuild(dev, err);
+}
+
+bool device_is_stopped(const device *dev, error *err) {
+    if (!failed(err) && dev->should_stop && dev->should_stop(dev->stop_context))
+        fail_as(err, PUMICE_CANCELLED, "cancelled");
+    return failed(err);
+}
+
+memory_state device_memory(device *dev) {
+    memory_state now = dev->backend->memory(dev);
+    if (dev->shares_host_memory)
+        now.free = MIN(now.free, host_free_bytes());
+    return now;
+}
+
+int64_t device_room(device *dev) {
+    memory_state now = device_memory(dev);
+    // A small device keeps a smaller reserve, or it would have no room at all.
+    int64_t room = now.free - (dev->reserve ? dev->reserve : MIN(USUAL_RESERVE, now.free / 8));
+    return MAX(dev->cap ? MIN(room, dev->cap - now.used) : room, 0);
 }
 
 void device_check_size(const device *dev, int64_t size, error *err) {
@@ -166,6 +218,11 @@ void device_check_size(const device *dev, int64_t size, error *err) {
 buffer *device_allocate(device *dev, int64_t size, error *err) {
     device_check_size(dev, size, err);
     return failed(err) ? NULL : dev->backend->allocate(dev, size, err);
+}
+
+buffer *device_pin(device *dev, int64_t size, error *err) {
+    device_check_size(dev, size, err);
+    return failed(err) ? NULL : dev->backend->pin(dev, size, err);
 }
 
 void device_release(device *dev, buffer *memory) {

@@ -6,17 +6,20 @@
 
 typedef struct device device;
 
-// Back ends put these first in structs of their own.
-typedef struct {
-    address at; // a multiple of 256
-    int64_t size;
-} buffer;
-
+// Back ends put this first in a struct of their own, as they do a device and a buffer.
 typedef struct {
     size_t step_count;
 } program;
 
 typedef enum { PRECISION_AUTO, PRECISION_EXACT, PRECISION_FAST } precision;
+
+// Bytes, as they are at this moment.
+typedef struct {
+    int64_t used; // by this process, with what the driver holds for it
+    int64_t free; // that it could still have without harm to other programs
+} memory_state;
+
+enum { MAX_KERNEL_ROWS = 256 };
 
 struct device {
     const struct device_backend *backend;
@@ -27,6 +30,20 @@ struct device {
     bool reads_host_memory; // a host pointer is an address, so mapped weights need no copy
     char *cache_stem;       // the start of the paths of this device's cache files, or NULL
     precision precision;    // what the planner may ask for
+
+    bool shares_host_memory; // its buffers take from the host's memory
+    int64_t cap;             // on `used`, or 0
+    int64_t reserve;         // of `free`, to leave alone; 0 for the usual
+
+    // Set with the error when the driver has reset the device. Then everything on it must be
+    // released and discarded, which still works, before device_rebuild.
+    bool is_lost;
+    bool is_refused[MAX_KERNEL_ROWS]; // by index in the kernel table
+    int refusal_count;
+
+    // While set, a run or a long write asks several times a second, and fails as cancelled.
+    pumice_stop_function *should_stop;
+    void *stop_context;
 };
 
 // Each function that takes an error is called only while none is set.
@@ -40,7 +57,14 @@ typedef struct device_backend {
     device *(*open)(size_t index, const pumice_device_options *options, error *err);
     void (*close)(device *dev);
 
+    // May be NULL. Makes a lost device anew, in place, with the same kernels.
+    void (*rebuild)(device *dev, error *err);
+
+    memory_state (*memory)(device *dev);
     buffer *(*allocate)(device *dev, int64_t size, error *err);
+    // May be NULL. Host memory that the device fetches from at the speed of its bus. It is filled
+    // by `write`, freed by `release`, and does not count as `used`.
+    buffer *(*pin)(device *dev, int64_t size, error *err);
     void (*release)(device *dev, buffer *memory);
     // A write is seen by all later runs and reads; `bytes` may be reused as soon as it returns.
     void (*write)(device *dev, buffer *to, int64_t offset, const void *bytes, int64_t size,
@@ -53,10 +77,14 @@ typedef struct device_backend {
     // Whether a usable kernel takes a step of this shape. It looks at no type or address.
     bool (*accepts)(const device *dev, const kernel *k, const step *s);
 
+    // May be NULL. What s->kernel needs as s->scratch. It looks at no address.
+    int64_t (*scratch_bytes)(const device *dev, const step *s);
+
     // A hint, which may be NULL: steps like these will be recorded. Their addresses are not final,
     // but have their final alignment.
     void (*foresee)(device *dev, const step *steps, size_t count);
-    // Steps run as if one after another. The program keeps its own copy of them.
+    // Steps run as if one after another. The program keeps its own copy of them. A kernel that the
+    // driver will not compile is given to device_refuse, and is an error.
     program *(*record)(device *dev, const step *steps, size_t count, error *err);
     // Returns when all is done. `seconds`, unless NULL, receives each step's time.
     void (*run)(device *dev, program *steps, double *seconds, error *err);
@@ -79,8 +107,27 @@ void device_close(device *dev);
 // The first usable kernel for s->op that accepts the step's shape, or NULL.
 const kernel *device_kernel_for(const device *dev, const step *s);
 
+// Takes a kernel and its variants out of use, with one warning that gives `why`.
+void device_refuse(device *dev, const kernel *k, const char *why);
+
+// Checks the kernels of `steps` that this device and driver have not yet been seen to compute
+// rightly, and refuses those that fail. Their addresses need not be real.
+void device_vet(device *dev, const step *steps, size_t count, error *err);
+
+int64_t device_scratch_bytes(const device *dev, const step *s);
+
+void device_rebuild(device *dev, error *err);
+
+// Fails as cancelled if should_stop says so. Returns whether there is an error.
+bool device_is_stopped(const device *dev, error *err);
+
+memory_state device_memory(device *dev);
+// What may still be allocated, under the cap and above the reserve.
+int64_t device_room(device *dev);
+
 void device_check_size(const device *dev, int64_t size, error *err); // of one buffer
 buffer *device_allocate(device *dev, int64_t size, error *err);
+buffer *device_pin(device *dev, int64_t size, error *err);
 void device_release(device *dev, buffer *memory);
 void device_write(device *dev, buffer *to, int64_t offset, const void *bytes, int64_t size,
                   error *err);

@@ -12,6 +12,36 @@ static void note_scaled(step_matrices *list, scaled_matrix *m) {
     note(list, &m->scale, false);
 }
 
+static void note_inputs(step_matrices *list, matrix *const *inputs, size_t count) {
+    for (size_t i = 0; i < count; i++)
+        note(list, inputs[i], false);
+}
+
+static void note_experts(step_matrices *list, experts_step *e) {
+    matrix *const inputs[] = {&e->x,         &e->logits,       &e->x_norm.gain,
+                              &e->gate_bias, &e->up_bias,      &e->down_bias,
+                              &e->shared,    &e->shared_logit, &e->residual};
+    note_inputs(list, inputs, COUNT(inputs));
+    note_scaled(list, &e->gate);
+    note_scaled(list, &e->up);
+    note_scaled(list, &e->down);
+    note(list, &e->out, true);
+}
+
+static void note_cached_attention(step_matrices *list, cached_attention_step *c) {
+    matrix *const inputs[] = {&c->q,     &c->k,      &c->v,           &c->angles,
+                              &c->sinks, &c->places, &c->q_norm.gain, &c->k_norm.gain};
+    note_inputs(list, inputs, COUNT(inputs));
+    note(list, &c->out, true);
+}
+
+static void note_delta_net(step_matrices *list, delta_net_step *d) {
+    matrix *const inputs[] = {&d->qkv,  &d->z,    &d->beta,       &d->alpha,        &d->places,
+                              &d->taps, &d->rate, &d->alpha_bias, &d->out_norm.gain};
+    note_inputs(list, inputs, COUNT(inputs));
+    note(list, &d->out, true);
+}
+
 step_matrices matrices_of(step *s) {
     step_matrices list = {0};
     switch (s->op) {
@@ -24,6 +54,7 @@ step_matrices matrices_of(step *s) {
         note(&list, &s->product.bias, false);
         note(&list, &s->product.gate, false);
         note(&list, &s->product.residual, false);
+        note(&list, &s->product.x_norm.gain, false);
         note(&list, &s->product.out, true);
         break;
     case OP_DECODE:
@@ -55,12 +86,26 @@ step_matrices matrices_of(step *s) {
         note(&list, &s->statistics.x, false);
         note(&list, &s->statistics.gamma, false);
         note(&list, &s->statistics.beta, false);
+        note(&list, &s->statistics.earlier, false);
         note(&list, &s->statistics.scratch, true);
         note(&list, &s->statistics.out, true);
+        break;
+    case OP_FETCH:
+        note(&list, &s->fetch.out, true);
+        break;
+    case OP_EXPERTS:
+        note_experts(&list, &s->experts);
+        break;
+    case OP_CACHED_ATTENTION:
+        note_cached_attention(&list, &s->cached);
+        break;
+    case OP_DELTA_NET:
+        note_delta_net(&list, &s->delta);
         break;
     case OP_COUNT:
         break;
     }
+    note(&list, &s->scratch, true);
     return list;
 }
 
@@ -87,6 +132,12 @@ double step_flops(const step *s) {
         double triangle = a->is_causal ? MIN(a->q.rows, a->k.rows) : 0;
         return 4.0 * ((double)a->q.rows * a->k.rows - triangle * (triangle - 1) / 2) * a->q.cols;
     }
+    case OP_EXPERTS:
+        return 6.0 * s->experts.x.rows * s->experts.x.cols * s->experts.hidden * s->experts.chosen;
+    case OP_CACHED_ATTENTION: // among its own rows; only a run knows what else is stored
+        return 2.0 * s->cached.out.rows * s->cached.out.rows * s->cached.out.cols;
+    case OP_DELTA_NET:
+        return 6.0 * s->delta.out.rows * s->delta.out.cols * s->delta.head_size;
     default:
         return 0;
     }

@@ -1,45 +1,25 @@
 // The work that a device can be given: a few coarse operations on matrices.
 #pragma once
 
-#include "weights/types.h"
-
-// A place in a device's memory. On the CPU it is a pointer.
-typedef uint64_t address;
-
-// Row r starts at `at + r * stride`. A matrix without rows is absent.
-//
-// Activations (F32, BF16 or F16) have rows that start on 16-byte boundaries and own the columns up
-// to the next multiple of MATRIX_PAD: those may hold anything, NaN too, and a kernel may overwrite
-// them. Stored weights have no padding; a GPU's start on 16 bytes, the CPU's anywhere.
-typedef struct {
-    address at;
-    int64_t stride; // bytes
-    int rows, cols;
-    value_type type;
-} matrix;
-
-enum { MATRIX_PAD = 8 };
-
-// A matrix times a factor for each row. `scale` is one row of F32 with one column (all rows share
-// it) or a column for each row of `values`, and need only start on 4 bytes; absent, it is 1. Files
-// store FP8 this way, and F16 operands keep activations past 65504 this way.
-typedef struct {
-    matrix values, scale;
-} scaled_matrix;
+#include "device/language_steps.h"
 
 typedef enum {
-    OP_PRODUCT,     // product
-    OP_MATVEC,      // product, for at most MATVEC_ROWS rows of F32, from stored weights
-    OP_CONVOLUTION, // product, with a window
-    OP_DECODE,      // unary: stored weights to an operand, scale applied
-    OP_QUANTISE,    // unary: stored weights or an activation to an I8 operand
-    OP_FILTER,      // filter
-    OP_ROWS,        // rows
-    OP_ATTENTION,   // attention
-    OP_GROUP_NORM,  // statistics
-    OP_PEAK,        // statistics
-    OP_SOFTMAX,     // unary: each row of F32, of any length
-    OP_TRANSPOSE,   // unary: both sides have the same type
+    OP_PRODUCT,          // product
+    OP_MATVEC,           // product, for at most MATVEC_ROWS rows of F32, from stored weights
+    OP_CONVOLUTION,      // product, with a window
+    OP_DECODE,           // unary: stored weights to an operand, scale applied
+    OP_QUANTISE,         // unary: stored weights or an activation to an I8 operand
+    OP_FILTER,           // filter
+    OP_ROWS,             // rows
+    OP_ATTENTION,        // attention
+    OP_GROUP_NORM,       // statistics
+    OP_PEAK,             // statistics
+    OP_SOFTMAX,          // unary: each row of F32, of any length
+    OP_TRANSPOSE,        // unary: both sides have the same type
+    OP_FETCH,            // fetch
+    OP_EXPERTS,          // experts
+    OP_CACHED_ATTENTION, // cached
+    OP_DELTA_NET,        // delta
     OP_COUNT,
 } op_kind;
 
@@ -60,12 +40,15 @@ typedef struct {
 // present. Bias and gate are one row of F32. Each of them and the residual may be absent; `up` has
 // the type and shape of `w`, and comes without a bias. `out` overlaps no input.
 //
+// Only OP_MATVEC may have `x_norm`, which x goes through first.
+//
 // A convolution has no `up` or gate, and the scale of its x is a single number. Its `w` comes from
 // OP_FILTER: tap (a, b) starts at column (a * size + b) * round_up(x.cols, MATRIX_PAD).
 typedef struct {
     scaled_matrix x, w, up;
     matrix bias, gate, residual;
     matrix out;
+    norm x_norm;
     window window;
     bool allows_8_bits; // only with a depth that is a multiple of ROTATION_BLOCK
 } product_step;
@@ -163,6 +146,9 @@ enum { STATISTICS_SCRATCH_ROWS = 1024 };
 // OP_GROUP_NORM takes the mean and variance of each of `groups` runs of columns, over all rows, and
 // writes two rows of F32, a and b, such that x * a + b is the normalised x times gamma plus beta.
 //
+// An image may be measured band by band. Without gamma and beta, the two rows are each column's
+// group's mean and variance. As `earlier`, such a result stands for `earlier_rows` more rows.
+//
 // OP_PEAK writes one F32: the power of two that brings the largest magnitude in x into
 // [2^13, 2^14), but at least 2^-60. Only kernels with F16 operands need it.
 //
@@ -170,9 +156,21 @@ enum { STATISTICS_SCRATCH_ROWS = 1024 };
 typedef struct {
     matrix x, gamma, beta;
     matrix out, scratch;
+    matrix earlier;
+    int earlier_rows;
     int groups;
     float epsilon;
 } statistics_step;
+
+// Copies a stored weight, all rows * stride bytes of `out`, from the host. A device may start it as
+// soon as the steps before it have left `out`, and go on with those after it until one reads `out`.
+typedef struct {
+    const buffer *pinned; // from device_pin, with `offset`; if NULL, `bytes` is the source
+    int64_t offset;
+    const uint8_t *bytes;
+    bool is_mapped; // so its pages are given back once they are read
+    matrix out;
+} fetch_step;
 
 // What every device's kernel rows begin with: all that the planner knows of a kernel.
 typedef struct {
@@ -197,8 +195,17 @@ typedef struct {
         rows_step rows;
         attention_step attention;
         statistics_step statistics;
+        fetch_step fetch;
+        experts_step experts;
+        cached_attention_step cached;
+        delta_net_step delta;
     };
+    // For the kernel's own use during this step: at least device_scratch_bytes, without gaps, on
+    // 256 bytes, holding anything. Absent if that is 0.
+    matrix scratch;
 } step;
+
+enum { MAX_STEP_MATRICES = 20 };
 
 // The matrices that are present in a step.
 typedef struct {
@@ -206,7 +213,7 @@ typedef struct {
     struct {
         matrix *m;
         bool is_written;
-    } items[MAX_ROW_STAGES];
+    } items[MAX_STEP_MATRICES];
 } step_matrices;
 
 step_matrices matrices_of(step *s);

@@ -1,1 +1,1 @@
-pumice_layer(engine USES image)
+pumice_layer(engine USES image text)

@@ -27,6 +27,7 @@ typedef struct {
     int rows, cols;
     const uint8_t *bytes; // mapped, of any alignment; rows follow each other without gaps
     const float *scales;  // value = code * scale: NULL, or one for each row
+    bool is_mapped;       // `bytes` lie in a file, so file_give_back may be used on them
 } weight;
 
 // Decodes whole rows, scale applied.

@@ -172,7 +172,8 @@ static weight plain_weight(const stored_tensor *tensor, value_type type, error *
                 .rank = tensor->rank,
                 .rows = (int)rows,
                 .cols = (int)cols,
-                .bytes = tensor->bytes};
+                .bytes = tensor->bytes,
+                .is_mapped = true};
     memcpy(w.shape, tensor->shape, sizeof w.shape);
     return w;
 }

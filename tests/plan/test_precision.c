@@ -26,7 +26,8 @@ static outcome multiply(const char *precision_name, value_type type, int outputs
     pumice_device_options options = {.tier = getenv("PUMICE_TEST_TIER"),
                                      .precision = precision_name};
     device *dev = device_open(backend ? backend : "cpu", &options, &err);
-    const weight w = {"w", "w", type, 2, {outputs, DEPTH}, outputs, DEPTH, (uint8_t *)stored, NULL};
+    const weight w = {
+        "w", "w", type, 2, {outputs, DEPTH}, outputs, DEPTH, .bytes = (uint8_t *)stored};
     const network net = {.path = "memory", .weight_count = 1, .weights = &w};
     graph *g = graph_create(&net, &err);
     tensor input = varying_input(g, ROWS, DEPTH);

@@ -8,6 +8,7 @@
 #include <sys/mman.h>
 
 #include "base/clock.h"
+#include "base/host_memory.h"
 #include "base/memory.h"
 #include "device/cpu/host.h"
 #include "device/device.h"
@@ -116,6 +117,11 @@ static void ask_for_huge_pages(const buffer *memory) {
         madvise((void *)(uintptr_t)first, pages * HUGE_PAGE, MADV_HUGEPAGE);
 }
 
+static memory_state cpu_memory(device *dev) {
+    (void)dev;
+    return (memory_state){host_used_bytes(), host_free_bytes()};
+}
+
 static buffer *cpu_allocate(device *dev, int64_t size, error *err) {
     (void)dev;
     cpu_buffer *memory = NEW(cpu_buffer, 1, err);
@@ -165,6 +171,7 @@ static device *cpu_open(size_t index, const pumice_device_options *options, erro
         return NULL;
     device *dev = &cpu->base;
     *dev = (device){.backend = &cpu_backend, .narrow_type = TYPE_F32, .reads_host_memory = true};
+    dev->shares_host_memory = true;
     dev->largest_buffer = PTRDIFF_MAX / 8;
     cpu_list(&dev->info, 1);
     size_t tier = best_tier(cpu_knows_tier(options->tier) ? tier_named(options->tier) : 0);
@@ -264,6 +271,7 @@ const device_backend cpu_backend = {
     .knows_feature = cpu_knows_feature,
     .open = cpu_open,
     .close = cpu_close,
+    .memory = cpu_memory,
     .allocate = cpu_allocate,
     .release = cpu_release,
     .write = cpu_write,

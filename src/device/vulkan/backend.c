@@ -77,18 +77,30 @@ static bool accepts(const device *dev, const kernel *k, const step *s) {
     return !test || test(&((const gpu *)dev)->abilities, &trial);
 }
 
+static memory_state memory(device *dev) {
+    int64_t used = ((gpu *)dev)->allocated;
+    return (memory_state){used, (int64_t)dev->info.memory - used};
+}
+
+static int64_t scratch_bytes(const device *dev, const step *s) {
+    step_measure *measure = row_of(s)->scratch_bytes;
+    return measure ? measure(&((const gpu *)dev)->abilities, s) : 0;
+}
+
 const device_backend vulkan_backend = {
     .list = list_devices,
     .knows_tier = is_vulkan_tier,
     .knows_feature = is_vulkan_feature,
     .open = open_device,
     .close = close_device,
+    .memory = memory,
     .allocate = gpu_allocate,
     .release = gpu_release,
     .write = gpu_write,
     .read = gpu_read,
     .kernel_at = kernel_at,
     .accepts = accepts,
+    .scratch_bytes = scratch_bytes,
     .foresee = gpu_foresee,
     .record = gpu_record,
     .run = gpu_run,

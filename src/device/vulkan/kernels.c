@@ -7,12 +7,12 @@ enum { MATRIX_ATTENTION = CAN_MATRIX_F16 | CAN_MATRIX_F16_SUMS };
 // clang-format off
 #define TILED(is_variant, name, op, operand, needs, code, launcher, accepts, down, across)         \
     {{name, op, operand, false, (operand) == TYPE_I8, is_variant, (int)(needs) == CAN_HALF},       \
-     needs, &code##_shader, launch_##launcher, accepts, down, across}
+     needs, &code##_shader, launch_##launcher, accepts, down, across, NULL}
 #define KERNEL(...) TILED(false, __VA_ARGS__)
 #define VARIANT(...) TILED(true, __VA_ARGS__)
 #define PASS(name, op, reads_stored_weights)                                                       \
     {{#name, op, TYPE_F32, reads_stored_weights, false, false, false}, 0, &name##_shader,          \
-     launch_##name, NULL, 0, 0}
+     launch_##name, NULL, 0, 0, NULL}
 
 static const gpu_kernel kernels[] = {
     KERNEL ("product_matrix_i8",        OP_PRODUCT,     TYPE_I8,   CAN_MATRIX_I8,    product_matrix_i8,   matrix_product,    fits_bytes,             4, 4),
@@ -50,9 +50,15 @@ static const gpu_kernel kernels[] = {
     PASS(peak,       OP_PEAK,       false),
     PASS(softmax,    OP_SOFTMAX,    false),
     PASS(transpose,  OP_TRANSPOSE,  false),
+    {.base.name = NULL},
 };
 // clang-format on
 
 const gpu_kernel *gpu_kernel_at(size_t index) {
-    return index < COUNT(kernels) ? &kernels[index] : NULL;
+    static const gpu_kernel *const parts[] = {expert_kernels, sequence_kernels, kernels};
+    for (size_t i = 0; i < COUNT(parts); i++)
+        for (const gpu_kernel *row = parts[i]; row->base.name; row++)
+            if (index-- == 0)
+                return row;
+    return NULL;
 }

@@ -9,7 +9,7 @@ typedef struct {
     size_t bytes;
 } shader;
 
-enum { MAX_CONSTANTS = 17, PARAMETER_BYTES = 256, MAX_PASSES = 2 };
+enum { MAX_CONSTANTS = 17, PARAMETER_BYTES = 256, MAX_PASSES = 8 };
 
 // Constant 0 is the workgroup's size and constant 1 the subgroup's; the rest are the shader's own.
 typedef struct {
@@ -25,18 +25,24 @@ typedef struct {
     VkPipeline pipeline;
 } launch;
 
-// Fills the constants, parameters and groups of each launch, and returns how many there are.
+// Fills the constants, parameters and groups of each launch, and returns how many there are. They
+// run one after another. A launch whose `code` is left NULL has that of the kernel's row.
 typedef int launcher(const abilities *a, const step *s, launch out[MAX_PASSES]);
 typedef bool step_test(const abilities *a, const step *s);
+typedef int64_t step_measure(const abilities *a, const step *s);
 
 typedef struct {
     kernel base;
     unsigned needs;
     const shader *code;
     launcher *prepare;
-    step_test *accepts;    // NULL takes every shape
-    uint32_t down, across; // the size of its tile, in its launcher's own units
+    step_test *accepts;          // NULL takes every shape
+    uint32_t down, across;       // the size of its tile, in its launcher's own units
+    step_measure *scratch_bytes; // NULL for none
 } gpu_kernel;
+
+// Parts of the table, each beside its launchers. A row without a name ends each.
+extern const gpu_kernel expert_kernels[], sequence_kernels[];
 
 // NULL past the end of the table.
 const gpu_kernel *gpu_kernel_at(size_t index);

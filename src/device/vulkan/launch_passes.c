@@ -127,13 +127,13 @@ static int launch_statistics(const statistics_step *p, int least_block_rows, int
     int block_rows = (int)MAX(divide_up(p->x.rows, STATISTICS_SCRATCH_ROWS / 2), least_block_rows);
     int blocks = (int)divide_up(p->x.rows, block_rows);
     const struct {
-        shader_matrix matrices[5];
-        int32_t numbers[5];
+        shader_matrix matrices[6];
+        int32_t numbers[6];
         float epsilon;
     } parameters = {
         {as_shader_matrix(p->x), as_shader_matrix(p->gamma), as_shader_matrix(p->beta),
-         as_shader_matrix(p->out), as_shader_matrix(p->scratch)},
-        {p->x.rows, p->x.cols, blocks, block_rows, p->groups},
+         as_shader_matrix(p->out), as_shader_matrix(p->scratch), as_shader_matrix(p->earlier)},
+        {p->x.rows, p->x.cols, blocks, block_rows, p->groups, p->earlier_rows},
         p->epsilon,
     };
     for (uint32_t pass = 0; pass < 2; pass++) {

@@ -29,7 +29,7 @@ typedef struct {
     struct {
         address start, end;
         bool is_written;
-    } spans[MAX_UNORDERED + MAX_ROW_STAGES];
+    } spans[MAX_UNORDERED + MAX_STEP_MATRICES];
 } unordered;
 
 static bool must_wait(const unordered *before, const step_matrices *now) {
@@ -115,7 +115,7 @@ static launch_list launches_for(const gpu *g, const step *steps, size_t count, e
         const gpu_kernel *k = row_of(&steps[index]);
         launch passes[MAX_PASSES] = {0};
         for (int i = 0, n = k->prepare(&g->abilities, &steps[index], passes); i < n; i++) {
-            passes[i].key.code = k->code;
+            passes[i].key.code = passes[i].key.code ? passes[i].key.code : k->code;
             passes[i].key.constants[1] = g->abilities.subgroup;
             passes[i].step_index = index;
             launch *added = LIST_ADD(&list, err);

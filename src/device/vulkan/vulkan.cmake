@@ -76,6 +76,8 @@ add_shader(product_matrix_i8 product_matrix MATRIX -DOPERAND_I8)
 add_shader(attention_matrix attention_matrix MATRIX)
 add_shader(product_matrix_bf16 product_matrix BF16 -DOPERAND_BF16)
 add_shader(attention_matrix2 attention_matrix MATRIX2 -DMATRIX2)
+include("${shader_folder}/experts.cmake")
+include("${shader_folder}/sequences.cmake")
 
 file(CONFIGURE OUTPUT "${generated}/shader_list.h"
      CONTENT "#pragma once\n#include \"device/vulkan/launch.h\"\n${declarations}")

@@ -34,7 +34,9 @@ static void measure_part(const matrix *x, int first, int last, float *means, flo
 }
 
 static void finish_group(const statistics_step *g, int parts, int first, int last) {
-    double count = 0, mean = 0, squares = 0;
+    double count = (double)g->earlier_rows * (last - first);
+    double mean = g->earlier_rows ? row_at(&g->earlier, 0)[first] : 0;
+    double squares = g->earlier_rows ? row_at(&g->earlier, 1)[first] * count : 0;
     for (int part = 0; part < parts; part++) {
         int rows =
             start_of_part(g->x.rows, parts, part + 1) - start_of_part(g->x.rows, parts, part);
@@ -46,6 +48,11 @@ static void finish_group(const statistics_step *g, int parts, int first, int las
         }
     }
     for (int col = first; col < last; col++) {
+        if (!g->gamma.rows) {
+            row_at(&g->out, 0)[col] = (float)mean;
+            row_at(&g->out, 1)[col] = (float)(squares / count);
+            continue;
+        }
         double a = row_at(&g->gamma, 0)[col] / sqrt(squares / count + g->epsilon);
         row_at(&g->out, 0)[col] = (float)a;
         row_at(&g->out, 1)[col] = (float)(row_at(&g->beta, 0)[col] - mean * a);

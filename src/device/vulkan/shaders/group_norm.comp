@@ -51,13 +51,23 @@ void total_group() {
         squares += load1(row_address(scratch, 2 * block + 1), F32, col);
     }
     float count = float(rows) * group_cols, drift = team_sum(sum, THREADS) / count;
-    float variance = team_sum(squares, THREADS) / count - drift * drift;
-    float factor = inversesqrt((variance < 0 ? 0 : variance) + epsilon), mean = pivot_of(first) + drift;
+    float variance = team_sum(squares, THREADS) / count - drift * drift, mean = pivot_of(first) + drift;
+    variance = variance < 0 ? 0 : variance;
+    if (earlier_rows != 0) {
+        float share = float(earlier_rows) / (float(earlier_rows) + rows);
+        float gap = load1(earlier.at, F32, first) - mean;
+        variance = mix(variance, load1(row_address(earlier, 1), F32, first), share) + gap * gap * share * (1 - share);
+        mean += gap * share;
+    }
 
     for (uint col = first + thread_index(); col < first + group_cols; col += THREADS) {
-        float a = factor * load1(gamma.at, gamma.type, col);
-        Words(result.at).v[col] = floatBitsToUint(a);
-        Words(row_address(result, 1)).v[col] = floatBitsToUint(load1(beta.at, beta.type, col) - mean * a);
+        vec2 pair = vec2(mean, variance);
+        if (is_present(gamma)) {
+            pair.x = inversesqrt(variance + epsilon) * load1(gamma.at, gamma.type, col);
+            pair.y = load1(beta.at, beta.type, col) - mean * pair.x;
+        }
+        Words(result.at).v[col] = floatBitsToUint(pair.x);
+        Words(row_address(result, 1)).v[col] = floatBitsToUint(pair.y);
     }
 }
 

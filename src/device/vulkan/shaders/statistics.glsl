@@ -5,7 +5,7 @@ layout(constant_id = 2) const bool IS_TOTAL = false;
 layout(constant_id = 3) const uint X_TYPE = F32;
 
 layout(binding = 0) uniform Parameters {
-    Matrix x, gamma, beta, result, scratch;
-    uint rows, cols, blocks, block_rows, groups;
+    Matrix x, gamma, beta, result, scratch, earlier;
+    uint rows, cols, blocks, block_rows, groups, earlier_rows;
     float epsilon;
 };

@@ -1,0 +1,24 @@
+// Where a network may run, and what it may do to fit.
+#pragma once
+
+#include "device/device.h"
+
+enum { MAX_SITE_DEVICES = 5 };
+
+// Where the weights wait that are not on their device.
+typedef enum {
+    WAIT_ANYWHERE, // in RAM while there is room, else on disk
+    WAIT_NOWHERE,  // all stay on the device
+    WAIT_IN_RAM,
+    WAIT_ON_DISK, // and host memory keeps none, even if it is the device's
+} waiting_place;
+
+typedef struct {
+    device *devices[MAX_SITE_DEVICES]; // which share its layers, in order
+    int device_count;
+    // The CPU, or NULL. It takes over if a device has no kernel left for some step, and it holds
+    // the parts of a language model that the devices have no room for.
+    device *host;
+    waiting_place waits;
+    bool never_steps_down; // nothing is cut into pieces, and WAIT_ANYWHERE is WAIT_NOWHERE
+} site;

@@ -1,0 +1,1 @@
+pumice_layer(text USES plan models tokens PACKAGES jansson)
