@@ -437,7 +437,7 @@ void expect_row(check *t, const step *s, const matrix *out, int row, int first, 
         for (int col = first; col < last; col++)
             want[col] = (expectation){.value = row_of(&in->values, col)[row]};
         break;
-    case OP_COUNT:
+    default:
         break;
     }
 }
