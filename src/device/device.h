@@ -89,6 +89,10 @@ typedef struct device_backend {
     // Returns when all is done. `seconds`, unless NULL, receives each step's time.
     void (*run)(device *dev, program *steps, double *seconds, error *err);
     void (*discard)(device *dev, program *steps);
+
+    // May be NULL. Gives `line` the facts that a report of a fault should hold, one at a time.
+    void (*describe)(device *dev, void (*line)(const char *name, const char *value, void *context),
+                     void *context);
 } device_backend;
 
 extern const device_backend cpu_backend, vulkan_backend;
