@@ -169,7 +169,7 @@ void pumice_bench(const pumice_bench_options *options, pumice_timing_function *r
     for (size_t i = 0; b.model && i < COUNT(stages); i++) {
         if (options->stage && strcmp(options->stage, stages[i].name) != 0)
             continue;
-        bench_stage(&b, stages[i].role, stages[i].name, devices.of[stages[i].role], err);
+        bench_stage(&b, stages[i].role, stages[i].name, devices.of[stages[i].role].devices[0], err);
         is_any_timed = true;
     }
     if (!is_any_timed && options->stage)

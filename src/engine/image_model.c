@@ -81,7 +81,7 @@ pumice_image_model *pumice_image_model_open(const pumice_model_options *options,
         p->tokens = tokenizer_open(options->tokenizer, p->modules[ROLE_TEXT_ENCODER].net, err);
     model->devices = placement_open(&options->devices, err);
     for (int role = 0; role < ROLE_COUNT; role++)
-        p->modules[role].dev = model->devices.of[role];
+        p->modules[role].dev = model->devices.of[role].devices[0];
     if (!failed(err))
         return model;
     pumice_image_model_close(model);

@@ -1,12 +1,15 @@
 #include "engine/placement.h"
 
 #include <ctype.h>
+#include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/log.h"
 #include "base/memory.h"
 
 enum { EVERY_MODULE = ROLE_COUNT, ABSENT_MODULE, TARGETS };
+enum { MAX_SPELLINGS = 64, MAX_GIB = 1 << 20 };
 
 // stable-diffusion.cpp's names, in lower case and without - and _.
 static const struct {
@@ -46,6 +49,32 @@ const char *role_name(network_role role) {
     return names[role];
 }
 
+// KEY=VALUE, or a bare VALUE, in lower case and without blanks.
+typedef struct {
+    const char *text; // as it was given
+    char *key;        // NULL if there is none
+    char *value;
+} entry;
+
+typedef struct {
+    const char *flag;
+    entry *items;
+    size_t count;
+} entry_list;
+
+// The work of one placement_open.
+typedef struct {
+    const pumice_device_options *options;
+    placement result;
+    arena pool;
+    // Starting a driver is slow, so each spelling is looked up only once.
+    struct {
+        const char *spelling;
+        pumice_device_info info;
+    } known[MAX_SPELLINGS];
+    int known_count;
+} opening;
+
 static void remove_all(char *text, const char *unwanted) {
     char *kept = text;
     for (; *text; text++)
@@ -54,7 +83,35 @@ static void remove_all(char *text, const char *unwanted) {
     *kept = '\0';
 }
 
+static void blame(const entry_list *list, const entry *e, error *err) {
+    if (e)
+        error_prefix(err, "%s %.200s", list->flag, e->text);
+}
+
+static entry_list split(opening *o, const char *flag, const char *text, error *err) {
+    entry_list list = {.flag = flag};
+    char *copy = arena_format(&o->pool, err, "%s", text ? text : "");
+    list.items = copy ? ARENA_NEW(&o->pool, entry, strlen(copy) / 2 + 1, err) : NULL;
+    char *rest = NULL;
+    for (char *part; !failed(err) && (part = strtok_r(copy, ",", &rest)); copy = NULL) {
+        entry e = {.text = arena_format(&o->pool, err, "%s", part), .value = part};
+        remove_all(part, " \t\r\n");
+        if (!*part)
+            continue;
+        char *equals = strchr(part, '=');
+        if (equals) {
+            *equals = '\0';
+            e.key = part;
+            e.value = equals + 1;
+        }
+        list.items[list.count++] = e;
+    }
+    return list;
+}
+
 static int target_named(char *name, error *err) {
+    if (!name)
+        return EVERY_MODULE;
     remove_all(name, "-_");
     for (size_t i = 0; i < COUNT(module_names); i++)
         if (strcmp(module_names[i].name, name) == 0)
@@ -63,59 +120,195 @@ static int target_named(char *name, error *err) {
     return ABSENT_MODULE;
 }
 
-// Cuts `list` into the device names of `chosen`.
-static void parse(char *list, const char *chosen[TARGETS], error *err) {
-    remove_all(list, " \t");
-    char *rest = NULL;
-    for (char *entry = strtok_r(list, ",", &rest); entry; entry = strtok_r(NULL, ",", &rest)) {
-        char *equals = strchr(entry, '=');
-        if (equals)
-            *equals = '\0';
-        const char *name = equals ? equals + 1 : entry;
-        chosen[equals ? target_named(entry, err) : EVERY_MODULE] = name;
-        if (strchr(name, '&'))
-            fail(err, "splitting a model over devices (%s) is not built yet", name);
+// The last entry that names the role, else the last default, else NULL.
+static const entry *entry_for(const entry_list *list, network_role role, error *err) {
+    const entry *last[TARGETS] = {0};
+    for (size_t i = 0; i < list->count && !failed(err); i++) {
+        last[target_named(list->items[i].key, err)] = &list->items[i];
+        blame(list, &list->items[i], err);
     }
+    return last[role] ? last[role] : last[EVERY_MODULE];
+}
+
+static pumice_device_info remember(opening *o, const char *spelling, pumice_device_info info) {
+    if (o->known_count < MAX_SPELLINGS) {
+        o->known[o->known_count].spelling = spelling;
+        o->known[o->known_count++].info = info;
+    }
+    return info;
+}
+
+static pumice_device_info look_up(opening *o, const char *spelling, error *err) {
+    for (int i = 0; i < o->known_count; i++)
+        if (strcmp(o->known[i].spelling, spelling) == 0 ||
+            strcmp(o->known[i].info.name, spelling) == 0)
+            return o->known[i].info;
+    return remember(o, spelling, device_find(spelling, err));
+}
+
+// NULL if the device exists but is not open.
+static device *opened_as(opening *o, const char *spelling, error *err) {
+    pumice_device_info info = look_up(o, spelling, err);
+    for (int i = 0; i < o->result.device_count; i++)
+        if (strcmp(o->result.devices[i]->info.name, info.name) == 0)
+            return o->result.devices[i];
+    return NULL;
+}
+
+static device *open_once(opening *o, const char *spelling, error *err) {
+    placement *p = &o->result;
+    device *dev = p->device_count > 0 ? opened_as(o, spelling, err) : NULL;
+    if (dev || failed(err))
+        return dev;
+    dev = device_open(spelling, o->options, err);
+    if (dev) {
+        p->devices[p->device_count++] = dev;
+        remember(o, spelling, dev->info);
+    }
+    return dev;
+}
+
+static bool computes_on(const site *s, const device *dev) {
+    for (int i = 0; i < s->device_count; i++)
+        if (s->devices[i] == dev)
+            return true;
+    return false;
+}
+
+// `names` is DEVICE or DEVICE&DEVICE...
+static void open_devices(opening *o, site *s, const char *names, error *err) {
+    char *rest = arena_format(&o->pool, err, "%s", names);
+    for (char *name; !failed(err) && (name = strsep(&rest, "&"));) {
+        if (strcmp(name, "disk") == 0)
+            fail(err, "a disk cannot compute; --params-backend disk keeps weights there");
+        if (s->device_count == MAX_SITE_DEVICES)
+            fail(err, "a model can be split over at most %d devices", MAX_SITE_DEVICES);
+        device *dev = open_once(o, name, err);
+        if (dev && computes_on(s, dev))
+            fail(err, "%s is named twice", dev->info.name);
+        if (!failed(err))
+            s->devices[s->device_count++] = dev;
+    }
+}
+
+static waiting_place waiting_place_named(opening *o, const site *s, const char *name, error *err) {
+    if (strcmp(name, "auto") == 0 || strcmp(name, "default") == 0)
+        return WAIT_ANYWHERE;
+    if (strcmp(name, "disk") == 0)
+        return WAIT_ON_DISK;
+    if (strchr(name, '&'))
+        fail(err, "only --backend splits a model over devices");
+    const device *dev = opened_as(o, name, err);
+    if (dev == s->host)
+        return WAIT_IN_RAM;
+    if (!computes_on(s, dev))
+        fail(err, "weights cannot wait on a GPU that does not run them");
+    if (failed(err)) {
+        error cause = *err;
+        *err = (error){0};
+        fail(err, "%s; they may wait on cpu, on disk or on their own device, %s", cause.message,
+             s->devices[0]->info.name);
+    }
+    return WAIT_NOWHERE;
+}
+
+static void limit_memory(device *dev, double gib) {
+    int64_t bytes = (int64_t)ceil(fabs(gib) * (double)GIB);
+    dev->cap = gib > 0 ? bytes : 0;
+    dev->reserve = gib < 0 ? bytes : 0;
+}
+
+static double gib_in(const char *text, error *err) {
+    char *end;
+    double gib = strtod(text, &end);
+    if (end == text || *end || !(fabs(gib) <= MAX_GIB))
+        fail(err, "'%.40s' is not a number of GiB, such as 6, 0.5 or -1", text);
+    return failed(err) ? 0 : gib;
+}
+
+static bool is_for_every_gpu(const entry *e) {
+    return !e->key || strcmp(e->key, "all") == 0 || strcmp(e->key, "default") == 0 ||
+           strcmp(e->key, "*") == 0;
+}
+
+static void apply_limit(opening *o, const entry *e, const device *host, error *err) {
+    double gib = gib_in(e->value, err);
+    const device *named = is_for_every_gpu(e) ? NULL : opened_as(o, e->key, err);
+    for (int i = 0; i < o->result.device_count; i++) {
+        device *dev = o->result.devices[i];
+        if (is_for_every_gpu(e) ? dev != host : dev == named)
+            limit_memory(dev, gib);
+    }
+}
+
+static void apply_limits(opening *o, const device *host, error *err) {
+    entry_list list = split(o, "--max-vram", o->options->max_vram, err);
+    // Entries that name a device come second, and so win.
+    for (int pass = 0; pass < 2; pass++)
+        for (size_t i = 0; i < list.count && !failed(err); i++) {
+            if (is_for_every_gpu(&list.items[i]) == (pass == 0))
+                apply_limit(o, &list.items[i], host, err);
+            blame(&list, &list.items[i], err);
+        }
+}
+
+static void log_choice(const placement *p, int first, int end) {
+    bool is_uniform = true;
+    for (int role = first; role < end; role++)
+        is_uniform = is_uniform && memcmp(p->of[role].devices, p->of[first].devices,
+                                          sizeof p->of[role].devices) == 0;
+    for (int role = first; role < (is_uniform ? first + 1 : end); role++)
+        for (int i = 0; i < p->of[role].device_count; i++) {
+            const pumice_device_info *info = &p->of[role].devices[i]->info;
+            log_info("device%s%s: %s (%s), %s kernels", is_uniform ? "" : " of the ",
+                     is_uniform ? "" : role_name(role), info->name, info->description, info->tier);
+        }
+}
+
+// Places the roles from `first` up to `end`.
+static placement open_roles(const pumice_device_options *options, int first, int end, error *err) {
+    opening o = {.options = options};
+    entry_list backends = split(&o, "--backend", options->backend, err);
+    for (int role = first; role < end && !failed(err); role++) {
+        const entry *e = entry_for(&backends, role, err);
+        if (failed(err))
+            break;
+        open_devices(&o, &o.result.of[role], e ? e->value : "auto", err);
+        blame(&backends, e, err);
+    }
+    device *host = open_once(&o, "cpu", err);
+
+    entry_list waits = split(&o, "--params-backend", options->params_backend, err);
+    for (int role = first; role < end && !failed(err); role++) {
+        site *s = &o.result.of[role];
+        s->host = host;
+        s->never_steps_down = options->never_steps_down;
+        const entry *e = entry_for(&waits, role, err);
+        if (e && !failed(err)) {
+            s->waits = waiting_place_named(&o, s, e->value, err);
+            blame(&waits, e, err);
+        }
+    }
+    apply_limits(&o, host, err);
+    arena_free(&o.pool);
+    if (failed(err))
+        placement_close(&o.result);
+    else
+        log_choice(&o.result, first, end);
+    return o.result;
 }
 
 placement placement_open(const pumice_device_options *options, error *err) {
-    placement p = {0};
-    arena pool = {0};
-    const char *chosen[TARGETS] = {0};
-    char *list = arena_format(&pool, err, "%s", options->backend ? options->backend : "");
-    if (list)
-        parse(list, chosen, err);
+    return open_roles(options, 0, ROLE_COUNT, err);
+}
 
-    // Starting a driver is slow, so a name is looked up only once.
-    const char *names[ROLE_COUNT];
-    for (int role = 0; role < ROLE_COUNT && !failed(err); role++) {
-        const char *name = chosen[role] ? chosen[role] : chosen[EVERY_MODULE];
-        names[role] = name ? name : "auto";
-        for (int other = 0; other < role; other++)
-            if (strcmp(names[other], names[role]) == 0)
-                p.of[role] = p.of[other];
-        if (!p.of[role])
-            p.of[role] = device_open(names[role], options, err);
-    }
-    arena_free(&pool);
-
-    bool is_one_device = p.of[0] == p.of[1] && p.of[0] == p.of[2];
-    for (int role = 0; role < (is_one_device ? 1 : ROLE_COUNT) && !failed(err); role++) {
-        const pumice_device_info *info = &p.of[role]->info;
-        log_info("device%s%s: %s (%s), %s kernels", is_one_device ? "" : " of the ",
-                 is_one_device ? "" : role_name(role), info->name, info->description, info->tier);
-    }
-    return p;
+placement placement_open_one(const pumice_device_options *options, network_role role, error *err) {
+    return open_roles(options, (int)role, (int)role + 1, err);
 }
 
 void placement_close(placement *p) {
-    for (int role = 0; role < ROLE_COUNT; role++) {
-        bool is_last_user = true;
-        for (int other = role + 1; other < ROLE_COUNT; other++)
-            is_last_user = is_last_user && p->of[other] != p->of[role];
-        if (is_last_user)
-            device_close(p->of[role]);
-    }
+    for (int i = 0; i < p->device_count; i++)
+        device_close(p->devices[i]);
     *p = (placement){0};
 }
 

@@ -1,15 +1,21 @@
-// Which device runs which module.
+// Which devices run which module, where its weights wait, and how much memory it may take.
 #pragma once
 
-#include "device/device.h"
+#include "plan/site.h"
 #include "weights/checkpoint.h"
 
 typedef struct {
-    device *of[ROLE_COUNT]; // modules on one device share it
+    site of[ROLE_COUNT];
+    // Each device once, the host too. Modules on one device share it.
+    device *devices[ROLE_COUNT * MAX_SITE_DEVICES + 1];
+    int device_count;
 } placement;
 
-// Reads options->backend, and logs the choice.
+// Reads `backend`, `params_backend`, `max_vram` and `never_steps_down`, and logs the choice.
 placement placement_open(const pumice_device_options *options, error *err);
+// Fills of[role] alone, and opens no other module's device. A language model is placed as
+// ROLE_TEXT_ENCODER.
+placement placement_open_one(const pumice_device_options *options, network_role role, error *err);
 void placement_close(placement *p);
 
 // "diffusion model", "text encoder" or "VAE"
