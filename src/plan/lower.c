@@ -68,6 +68,9 @@ static matrix place_of(writer *w, tensor t) {
 static void emit(writer *w, step s) {
     if (!s.kernel && !(s.kernel = device_kernel_for(w->a->dev, &s)))
         fail(w->err, "%s has no kernel for operation %d", w->a->dev->info.name, (int)s.op);
+    int64_t scratch = s.kernel ? device_scratch_bytes(w->a->dev, &s) : 0;
+    if (scratch)
+        s.scratch = work_matrix(w, TYPE_F32, 1, (int)divide_up(scratch, sizeof(float)));
     step *added = LIST_ADD(&w->out.steps, w->err);
     if (added)
         *added = s;

@@ -125,7 +125,7 @@ static bool check_rows(check *t, const settings *s) {
     bool is_usable;
     for (size_t i = 0; (row = t->dev->backend->kernel_at(t->dev, i, &is_usable)); i++) {
         t->usual_kernel = row->is_variant ? t->usual_kernel : row;
-        if (!strstr(row->name, s->only_kernel))
+        if (!strstr(row->name, s->only_kernel) || !cases_of[row->op])
             continue;
         if (!is_usable)
             printf("skip %-24s this device, tier and mask do not meet its needs\n", row->name);

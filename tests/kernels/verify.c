@@ -130,7 +130,8 @@ static bool is_intact(const check *t, const check_case *c, const sample *s, bool
 }
 
 static bool is_scratch(const step *s, const matrix *m) {
-    return (s->op == OP_GROUP_NORM || s->op == OP_PEAK) && m == &s->statistics.scratch;
+    return m == &s->scratch ||
+           ((s->op == OP_GROUP_NORM || s->op == OP_PEAK) && m == &s->statistics.scratch);
 }
 
 static bool is_right(check *t, check_case *c) {
@@ -174,7 +175,8 @@ static bool is_repeated_by(check *t, check_case *c, device *dev, const kernel *k
         const sample *s = sample_of(list.items[i].m);
         uint8_t *bytes = NEW(uint8_t, s->size, &t->err);
         device_read(t->dev, s->memory, 0, bytes, s->size, &t->err);
-        bool differs = bytes && memcmp(s->after, bytes, s->size) != 0;
+        bool differs = bytes && list.items[i].m != &c->on_host.scratch &&
+                       memcmp(s->after, bytes, s->size) != 0;
         free(bytes);
         if (differs)
             return complain(t, c, "matrix %d depends on %s", i, change);
@@ -251,6 +253,10 @@ void add_case(check *t, step s, const char *format, ...) {
 
     if (!failed(&t->err) && strstr(made.name, t->only_case) &&
         t->dev->backend->accepts(t->dev, t->kernel, &s)) {
+        int floats = (int)divide_up(device_scratch_bytes(t->dev, &s), sizeof(float));
+        if (floats)
+            made.on_device.scratch = made.on_host.scratch =
+                blank_matrix(t, (shape){TYPE_F32, 1, floats, PADDED});
         step_matrices list = matrices_of(&made.on_host);
         for (int i = 0; i < list.count; i++)
             list.items[i].m->at = (uintptr_t)sample_at(t, list.items[i].m->at);

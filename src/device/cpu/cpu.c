@@ -2,6 +2,7 @@
 #include "device/cpu/cpu.h"
 
 #include <omp.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -14,6 +15,7 @@
 #include "device/device.h"
 
 enum { BUFFER_ALIGNMENT = 256, HUGE_PAGE = 2 << 20, MAX_THREADS = 1024 };
+static const double SECONDS_BETWEEN_ASKS = 0.05;
 
 // Fastest first. A processor that runs one tier runs all after it.
 static const struct {
@@ -54,6 +56,7 @@ static const struct {
     {kernels_neon, "neon", NULL, NULL},
 #endif
     {kernels_c, "c", NULL, NULL},
+    {kernels_fetch, "c", NULL, NULL},
 };
 
 typedef struct {
@@ -65,7 +68,7 @@ typedef struct {
     device base;
     bool is_usable[COUNT(sets)];
     int threads;
-    buffer *own, *shared; // the workspaces; the second grows to fit what is recorded
+    buffer *own; // the threads' workspaces
 } cpu_device;
 
 typedef struct {
@@ -122,8 +125,7 @@ static memory_state cpu_memory(device *dev) {
     return (memory_state){host_used_bytes(), host_free_bytes()};
 }
 
-static buffer *cpu_allocate(device *dev, int64_t size, error *err) {
-    (void)dev;
+static buffer *new_buffer(int64_t size, error *err) {
     cpu_buffer *memory = NEW(cpu_buffer, 1, err);
     void *allocation = allocate(1, (size_t)size + BUFFER_ALIGNMENT, err);
     if (!allocation) {
@@ -132,8 +134,15 @@ static buffer *cpu_allocate(device *dev, int64_t size, error *err) {
     }
     address at = ((uintptr_t)allocation + BUFFER_ALIGNMENT - 1) / BUFFER_ALIGNMENT;
     *memory = (cpu_buffer){{at * BUFFER_ALIGNMENT, size}, allocation};
-    ask_for_huge_pages(&memory->base);
     return &memory->base;
+}
+
+static buffer *cpu_allocate(device *dev, int64_t size, error *err) {
+    (void)dev;
+    buffer *memory = new_buffer(size, err);
+    if (memory)
+        ask_for_huge_pages(memory);
+    return memory;
 }
 
 static void cpu_release(device *dev, buffer *memory) {
@@ -158,7 +167,6 @@ static void cpu_read(device *dev, buffer *from, int64_t offset, void *bytes, int
 static void cpu_close(device *dev) {
     cpu_device *cpu = (cpu_device *)dev;
     cpu_release(dev, cpu->own);
-    cpu_release(dev, cpu->shared);
     free(cpu);
 }
 
@@ -182,8 +190,7 @@ static device *cpu_open(size_t index, const pumice_device_options *options, erro
                             !(sets[i].feature && is_masked(options, sets[i].feature));
     cpu->threads = options->threads > 0 ? options->threads : host_physical_cores();
 
-    cpu->own = cpu_allocate(dev, type_bytes(TYPE_F32, (int64_t)cpu->threads * OWN_FLOATS), err);
-    cpu->shared = cpu_allocate(dev, 0, err);
+    cpu->own = new_buffer(type_bytes(TYPE_F32, (int64_t)cpu->threads * OWN_FLOATS), err);
     if (failed(err)) {
         cpu_close(dev);
         return NULL;
@@ -217,21 +224,13 @@ static const cpu_kernel *kernel_of(const step *s) {
     return (const cpu_kernel *)s->kernel;
 }
 
-static void reserve_shared(cpu_device *cpu, int64_t size, error *err) {
-    buffer *larger = size > cpu->shared->size ? cpu_allocate(&cpu->base, size, err) : NULL;
-    if (larger) {
-        cpu_release(&cpu->base, cpu->shared);
-        cpu->shared = larger;
-    }
+static int64_t cpu_scratch_bytes(const device *dev, const step *s) {
+    (void)dev;
+    return kernel_of(s)->shared_floats ? type_bytes(TYPE_F32, kernel_of(s)->shared_floats(s)) : 0;
 }
 
 static program *cpu_record(device *dev, const step *steps, size_t count, error *err) {
-    int64_t shared_floats = 0;
-    for (size_t i = 0; i < count; i++)
-        if (kernel_of(&steps[i])->shared_floats)
-            shared_floats = MAX(shared_floats, kernel_of(&steps[i])->shared_floats(&steps[i]));
-    reserve_shared((cpu_device *)dev, type_bytes(TYPE_F32, shared_floats), err);
-
+    (void)dev;
     cpu_program *recorded = allocate(1, sizeof *recorded + count * sizeof *steps, err);
     if (!recorded)
         return NULL;
@@ -241,19 +240,46 @@ static program *cpu_record(device *dev, const step *steps, size_t count, error *
     return &recorded->base;
 }
 
+// Only the calling thread asks whether to stop. It makes the step that it is in the last, and the
+// barrier which ends that step brings the news to the others.
+struct run_state {
+    const device *dev;
+    error *err;
+    _Atomic size_t last_step; // SIZE_MAX until the run is cancelled
+    _Alignas(64) size_t current_step;
+    double next_ask;
+};
+
+bool is_stopping(const workspace *space) {
+    struct run_state *run = space->run;
+    if (!run->dev->should_stop)
+        return false;
+    if (omp_get_thread_num() == 0 && clock_seconds() >= run->next_ask) {
+        if (device_is_stopped(run->dev, run->err))
+            run->last_step = run->current_step;
+        run->next_ask = clock_seconds() + SECONDS_BETWEEN_ASKS;
+    }
+    return run->last_step != SIZE_MAX;
+}
+
 static void cpu_run(device *dev, program *steps, double *seconds, error *err) {
-    (void)err;
     const cpu_device *cpu = (cpu_device *)dev;
     const cpu_program *recorded = (cpu_program *)steps;
+    struct run_state run = {.dev = dev, .err = err, .last_step = SIZE_MAX};
 #pragma omp parallel num_threads(cpu->threads)
     {
         size_t thread = omp_get_thread_num();
-        workspace space = {(float *)bytes_of(cpu->own) + thread * OWN_FLOATS,
-                           (float *)bytes_of(cpu->shared)};
+        workspace space = {.own = (float *)bytes_of(cpu->own) + thread * OWN_FLOATS, .run = &run};
         bool keeps_time = seconds && thread == 0;
-        for (size_t i = 0; i < steps->step_count; i++) {
+        for (size_t i = 0; i < steps->step_count && i <= run.last_step; i++) {
+            const step *s = &recorded->steps[i];
+            if (thread == 0) {
+                run.current_step = i;
+                is_stopping(&space);
+            }
+            space.shared = (float *)(uintptr_t)s->scratch.at;
             double start = keeps_time ? clock_seconds() : 0;
-            kernel_of(&recorded->steps[i])->run(&recorded->steps[i], &space);
+            kernel_of(s)->run(s, &space);
             if (keeps_time)
                 seconds[i] = clock_seconds() - start;
         }
@@ -278,6 +304,7 @@ const device_backend cpu_backend = {
     .read = cpu_read,
     .kernel_at = cpu_kernel_at,
     .accepts = cpu_accepts,
+    .scratch_bytes = cpu_scratch_bytes,
     .record = cpu_record,
     .run = cpu_run,
     .discard = cpu_discard,

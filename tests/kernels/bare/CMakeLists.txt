@@ -9,7 +9,8 @@ add_compile_options(-O2 -Wall -Wextra -Wshadow -Werror)
 find_package(OpenMP REQUIRED)
 
 get_filename_component(root ../../.. ABSOLUTE)
-set(sources base/clock.c base/error.c base/memory.c weights/randomise.c weights/types.c)
+set(sources base/clock.c base/error.c base/file.c base/host_memory.c base/log.c base/memory.c
+    weights/randomise.c weights/types.c)
 list(TRANSFORM sources PREPEND "${root}/src/")
 add_library(pumice_weights STATIC ${sources} printable.c)
 target_include_directories(pumice_weights PUBLIC "${root}/src" "${root}/include")

@@ -143,6 +143,7 @@ void run_attention(const step *s, const workspace *space) {
 #pragma omp for schedule(dynamic)
     for (int i = 0; i < a->q.cols / a->head_size * blocks; i++) {
         panel queries = even_panel(a->q.rows, blocks, i % blocks);
-        attend(a, (attention_space *)space->own, i / blocks, queries.first, queries.width);
+        if (!is_stopping(space))
+            attend(a, (attention_space *)space->own, i / blocks, queries.first, queries.width);
     }
 }

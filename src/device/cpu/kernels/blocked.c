@@ -116,7 +116,8 @@ static void multiply_block(const blocked_product *job, const slab *s, const bloc
     }
 }
 
-static void multiply_slab(const blocked_product *job, const slab *s, float *own) {
+static void multiply_slab(const blocked_product *job, const slab *s, const workspace *space) {
+    float *own = space->own;
     int vectors = parts_needed(job->rows, LANES);
     int blocks = parts_needed(vectors, BLOCK_ROWS / job->sources / LANES);
     blocks = MIN(vectors, (int)round_up(blocks, omp_get_num_threads()));
@@ -124,7 +125,9 @@ static void multiply_slab(const blocked_product *job, const slab *s, float *own)
     for (int i = 0; i < blocks; i++) {
         int first = start_of_part(vectors, blocks, i) * LANES;
         int last = MIN(start_of_part(vectors, blocks, i + 1) * LANES, job->rows);
-        multiply_block(job, s, &(block){first, last - first, own, own + BLOCK_ROWS * ROW_STRIDE});
+        if (!is_stopping(space))
+            multiply_block(job, s,
+                           &(block){first, last - first, own, own + BLOCK_ROWS * ROW_STRIDE});
     }
 }
 
@@ -140,6 +143,6 @@ void multiply_blocked(const blocked_product *job, const workspace *space) {
         for (int index = 0; index < s.panel_count; index++)
             s.panels[index] = panel_at(s.lanes, index);
         pack_slab(&s, job->packed);
-        multiply_slab(job, &s, space->own);
+        multiply_slab(job, &s, space);
     }
 }

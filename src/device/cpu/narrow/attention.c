@@ -190,8 +190,10 @@ void run_narrow_attention(const step *s, const workspace *space) {
 #pragma omp for schedule(dynamic)
         for (int i = 0; i < count * served * query_blocks; i++) {
             int head = i / query_blocks;
-            attend(a, (attention_space *)space->own, rounded + head / served * key_blocks,
-                   first * served + head, even_panel(a->q.rows, query_blocks, i % query_blocks));
+            if (!is_stopping(space))
+                attend(a, (attention_space *)space->own, rounded + head / served * key_blocks,
+                       first * served + head,
+                       even_panel(a->q.rows, query_blocks, i % query_blocks));
         }
     }
     stop_multiplying();

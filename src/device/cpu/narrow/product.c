@@ -176,7 +176,7 @@ static int slots_for(const slab *s) {
     return MAX(1, MIN(fitting, s->lanes / 2) / FEWEST_SLOTS) * FEWEST_SLOTS;
 }
 
-static void multiply_slab(const blocked_product *job, const slab *s, narrow_space *own) {
+static void multiply_slab(const blocked_product *job, const slab *s, const workspace *space) {
     int grain = MAX(LANES, NARROW_ROWS / job->sources), grains = parts_needed(job->rows, grain);
     int blocks = parts_needed(grains, slots_for(s) / job->sources / grain);
     blocks = MIN(grains, (int)round_up(blocks, omp_get_num_threads()));
@@ -185,7 +185,8 @@ static void multiply_slab(const blocked_product *job, const slab *s, narrow_spac
         block b = {.first = start_of_part(grains, blocks, i) * grain};
         b.rows = MIN(start_of_part(grains, blocks, i + 1) * grain, job->rows) - b.first;
         b.tiles = parts_needed(job->sources * b.rows, NARROW_ROWS);
-        multiply_block(job, s, &b, own);
+        if (!is_stopping(space))
+            multiply_block(job, s, &b, (narrow_space *)space->own);
     }
 }
 
@@ -201,7 +202,7 @@ static void multiply_narrow(const blocked_product *job, const workspace *space) 
         s.lanes = start_of_part(vectors, slabs, i + 1) * LANES - s.first;
         s.panel_count = narrow_panel_count(s.lanes);
         pack_slab(job, &s, (narrow_space *)space->own);
-        multiply_slab(job, &s, (narrow_space *)space->own);
+        multiply_slab(job, &s, space);
     }
     stop_multiplying();
 }
