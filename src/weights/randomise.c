@@ -49,6 +49,18 @@ static void store_number(value_type type, uint8_t *bytes, float value) {
     }
 }
 
+// The unsigned E4M3 number just below or above `scale`, picked so that the mean square is right.
+static uint8_t random_e4m3(float scale, random_source *source) {
+    enum { LARGEST_CODE = 0x7E };
+    uint8_t codes[2];
+    codes[0] = (uint8_t)MIN(to_f16(scale * 0x1p-8F) >> 7, LARGEST_CODE - 1);
+    codes[1] = codes[0] + 1;
+    float sizes[2];
+    value_types[TYPE_F8_E4M3].decode(codes, sizes, 2);
+    float low = sizes[0] * sizes[0], high = sizes[1] * sizes[1];
+    return codes[random_fraction(source) < (scale * scale - low) / (high - low)];
+}
+
 static void store_block_scale(value_type type, uint8_t *block, float scale, random_source *source) {
     if (type == TYPE_MXFP4) {
         // Of the two powers of two round the scale, pick so that the mean square is right.
@@ -56,6 +68,20 @@ static void store_block_scale(value_type type, uint8_t *block, float scale, rand
         float excess = 2 * frexpf(fabsf(scale), &exponent);
         exponent += random_fraction(source) < (excess * excess - 1) / 3;
         block[0] = scale == 0 ? 0 : (uint8_t)MAX(MIN(127 + exponent, 250), 0);
+        return;
+    }
+    if (type == TYPE_NVFP4) {
+        // The groups differ in size, by factors that the codes' own random bits order.
+        static const float factors[4] = {0.625F, 0.875F, 1.125F, 1.25F};
+        for (int g = 0; g < 4; g++)
+            block[g] = random_e4m3(fabsf(scale) * factors[(g + block[4]) % 4], source);
+        return;
+    }
+    if (type == TYPE_IQ1_M) {
+        uint8_t bits[2];
+        store_f16(bits, scale);
+        for (int i = 0; i < 4; i++)
+            block[49 + 2 * i] = (uint8_t)((block[49 + 2 * i] & 15) | bits[i / 2] >> i % 2 * 4 << 4);
         return;
     }
     uint8_t *field = block + block_scales[type].scale_at;

@@ -2,24 +2,8 @@
 
 #include <strings.h>
 
-#include "base/float16.h"
-
-// Files are little-endian, and so is every machine that pumice runs on.
-static inline uint16_t load_u16(const uint8_t *bytes) {
-    uint16_t value;
-    memcpy(&value, bytes, sizeof value);
-    return value;
-}
-
-static inline uint32_t load_u32(const uint8_t *bytes) {
-    uint32_t value;
-    memcpy(&value, bytes, sizeof value);
-    return value;
-}
-
-static inline float load_f16(const uint8_t *bytes) {
-    return from_f16(load_u16(bytes));
-}
+#include "weights/code_books.h"
+#include "weights/loads.h"
 
 // A select made of masks, since a branch round a float operation keeps a loop from vectorising.
 static inline uint32_t choose(bool condition, uint32_t yes, uint32_t no) {
@@ -168,12 +152,24 @@ static inline void block_iq4_nl(const uint8_t *block, float *values) {
     scale_levels(block + 2, iq4_levels, load_f16(block), values);
 }
 
+static const float fp4_levels[16] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
+
 // An exponent e for the scale 2^(e - 128), 16 bytes of nibbles that are twice an E2M1 number.
 static inline void block_mxfp4(const uint8_t *block, float *values) {
-    static const float levels[16] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
     uint32_t exponent = block[0];
     uint32_t scale = exponent < 2 ? 0x00200000U << exponent : (exponent - 1) << 23;
-    scale_levels(block + 1, levels, float_from_bits(scale), values);
+    scale_levels(block + 1, fp4_levels, float_from_bits(scale), values);
+}
+
+// 64 values: 4 scales of unsigned E4M3, in which NaN counts as 0, then 8 bytes of nibbles for each.
+static inline void block_nvfp4(const uint8_t *block, float *values) {
+    for (int g = 0; g < 4; g++) {
+        float scale = block[g] == 0x7F ? 0 : 0.5F * widen_e4m3(block[g] & 0x7F);
+        for (int i = 0; i < 8; i++) {
+            values[16 * g + i] = scale * fp4_levels[block[4 + 8 * g + i] & 15];
+            values[16 * g + 8 + i] = scale * fp4_levels[block[4 + 8 * g + i] >> 4];
+        }
+    }
 }
 
 // Blocks of 256, in groups of 16 or 32 that each have a small whole-number scale.
@@ -291,6 +287,14 @@ BLOCK_DECODER(q6_k, TYPE_Q6_K)
 BLOCK_DECODER(iq4_nl, TYPE_IQ4_NL)
 BLOCK_DECODER(iq4_xs, TYPE_IQ4_XS)
 BLOCK_DECODER(mxfp4, TYPE_MXFP4)
+BLOCK_DECODER(iq1_s, TYPE_IQ1_S)
+BLOCK_DECODER(iq1_m, TYPE_IQ1_M)
+BLOCK_DECODER(iq2_xxs, TYPE_IQ2_XXS)
+BLOCK_DECODER(iq2_xs, TYPE_IQ2_XS)
+BLOCK_DECODER(iq2_s, TYPE_IQ2_S)
+BLOCK_DECODER(iq3_xxs, TYPE_IQ3_XXS)
+BLOCK_DECODER(iq3_s, TYPE_IQ3_S)
+BLOCK_DECODER(nvfp4, TYPE_NVFP4)
 
 const type_row value_types[TYPE_COUNT] = {
     [TYPE_F32] = {"F32", 1, 4, decode_f32},
@@ -312,6 +316,14 @@ const type_row value_types[TYPE_COUNT] = {
     [TYPE_IQ4_XS] = {"IQ4_XS", 256, 136, decode_iq4_xs},
     [TYPE_MXFP4] = {"MXFP4", 32, 17, decode_mxfp4},
     [TYPE_I8] = {"I8", 1, 1, decode_i8},
+    [TYPE_IQ1_S] = {"IQ1_S", 256, 50, decode_iq1_s},
+    [TYPE_IQ1_M] = {"IQ1_M", 256, 56, decode_iq1_m},
+    [TYPE_IQ2_XXS] = {"IQ2_XXS", 256, 66, decode_iq2_xxs},
+    [TYPE_IQ2_XS] = {"IQ2_XS", 256, 74, decode_iq2_xs},
+    [TYPE_IQ2_S] = {"IQ2_S", 256, 82, decode_iq2_s},
+    [TYPE_IQ3_XXS] = {"IQ3_XXS", 256, 98, decode_iq3_xxs},
+    [TYPE_IQ3_S] = {"IQ3_S", 256, 110, decode_iq3_s},
+    [TYPE_NVFP4] = {"NVFP4", 64, 36, decode_nvfp4},
 };
 
 bool type_by_name(const char *name, value_type *type) {

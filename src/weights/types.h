@@ -25,6 +25,14 @@ typedef enum {
     TYPE_IQ4_XS,
     TYPE_MXFP4,
     TYPE_I8, // whole numbers under a scale
+    TYPE_IQ1_S,
+    TYPE_IQ1_M,
+    TYPE_IQ2_XXS,
+    TYPE_IQ2_XS,
+    TYPE_IQ2_S,
+    TYPE_IQ3_XXS,
+    TYPE_IQ3_S,
+    TYPE_NVFP4,
     TYPE_COUNT,
 } value_type;
 

@@ -260,9 +260,9 @@ def test_a_scale_that_was_dropped(files, refusal, folder, form, scale):
 
 
 def test_a_type_that_is_not_implemented(files, refusal, folder):
-    tensors = hollow(Z_IMAGE.diffusion, "IQ2_XXS", "native")
+    tensors = hollow(Z_IMAGE.diffusion, "TQ1_0", "native")
     path = write_gguf(folder / "small.gguf", tensors, gguf_metadata(Z_IMAGE.diffusion))
-    assert_names(refusal(*files.flags(diffusion=path)), path.name, "IQ2_XXS")
+    assert_names(refusal(*files.flags(diffusion=path)), path.name, "TQ1_0")
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from programs import BUILD, run
 # A weight is only read as part of a network: the pad token makes the file a Z-Image.
 MARKER, MATRIX = "x_pad_token", "x_embedder.weight"
 BLOCK_TYPES = "Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K IQ4_NL IQ4_XS MXFP4".split()
+BLOCK_TYPES += "IQ1_S IQ1_M IQ2_XXS IQ2_XS IQ2_S IQ3_XXS IQ3_S NVFP4".split()
 NUMBER_TYPES = {
     "F32": torch.float32,
     "F16": torch.float16,
@@ -39,6 +40,8 @@ def write_random_blocks(path, kind, rows):
     """Random bytes reach every code and scale, subnormal and infinite ones too."""
     block_bytes = gguf.GGML_QUANT_SIZES[kind][1]
     blocks = np.random.default_rng(int(kind)).integers(0, 256, (rows, 3 * block_bytes), np.uint8)
+    if kind.name == "NVFP4":
+        blocks.reshape(-1, block_bytes)[:, :4] &= 0x7F  # its scales have no sign
     writer = gguf.GGUFWriter(path, "lumina2")
     writer.add_tensor(MATRIX, blocks, raw_dtype=kind)
     writer.add_tensor(MARKER, np.zeros(4, np.float32))

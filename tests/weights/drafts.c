@@ -158,10 +158,10 @@ buffer as_safetensors(const draft *d) {
 
 static uint64_t ggml_number(const char *type) {
     static const char *const names[] = {
-        [0] = "F32",   [1] = "F16",   [2] = "Q4_0",    [3] = "Q4_1",    [6] = "Q5_0",
-        [7] = "Q5_1",  [8] = "Q8_0",  [10] = "Q2_K",   [11] = "Q3_K",   [12] = "Q4_K",
-        [13] = "Q5_K", [14] = "Q6_K", [17] = "IQ2_XS", [20] = "IQ4_NL", [23] = "IQ4_XS",
-        [24] = "I8",   [27] = "I64",  [30] = "BF16",   [39] = "MXFP4"};
+        [0] = "F32",   [1] = "F16",   [2] = "Q4_0",   [3] = "Q4_1",    [6] = "Q5_0",
+        [7] = "Q5_1",  [8] = "Q8_0",  [10] = "Q2_K",  [11] = "Q3_K",   [12] = "Q4_K",
+        [13] = "Q5_K", [14] = "Q6_K", [35] = "TQ2_0", [20] = "IQ4_NL", [23] = "IQ4_XS",
+        [24] = "I8",   [27] = "I64",  [30] = "BF16",  [39] = "MXFP4"};
     for (size_t i = 0; i < COUNT(names); i++)
         if (names[i] && strcmp(names[i], type) == 0)
             return i;

@@ -188,7 +188,7 @@ static void mutated_safetensors_open_soundly_or_fail(void **state) {
 
 static void mutated_gguf_opens_soundly_or_fails(void **state) {
     (void)state;
-    draft *d = draft_of("", Z_IMAGE ", layers.0.attention.qkv.weight Q4_0 3x32, other IQ2_XS 32, "
+    draft *d = draft_of("", Z_IMAGE ", layers.0.attention.qkv.weight Q4_0 3x32, other TQ2_0 32, "
                                     "x_embedder.weight Q8_0 1x64");
     buffer *out = add_metadata(d, "tokens", 9);
     put_number(out, 8, 4);

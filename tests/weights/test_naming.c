@@ -132,7 +132,7 @@ static void harmless_extras_are_silent_and_others_get_one_warning(void **state) 
     add(d, "vae.", VAE ", bn.num_batches_tracked I64 -");
     for (network_role role = 0; role < ROLE_COUNT; role++)
         assert_int_equal(load(d, role)->weight_count, 2);
-    must_load(save("a", as_gguf(draft_of("", QWEN3_GGUF ", output.weight IQ2_XS 256"))),
+    must_load(save("a", as_gguf(draft_of("", QWEN3_GGUF ", output.weight TQ2_0 256"))),
               ROLE_TEXT_ENCODER);
     assert_int_equal(warnings, 0);
     add(d, "", "control_layers.0.a.weight, control_layers.0.b.weight");
@@ -148,7 +148,7 @@ static void tensors_that_would_change_the_result_are_refused(void **state) {
         {"layers.0.attention.qkv.weight F32 7x4", "[7, 4]"},
         {"x_embedder.weight, all_x_embedder.2-1.weight", "two names"},
         {"x_embedder.weight F32 0x4", "impossible shape"},
-        {"x_embedder.weight IQ2_XS 1x256", "IQ2_XS"},
+        {"x_embedder.weight TQ2_0 1x256", "TQ2_0"},
         {"x_embedder.weight FUTURE 1x256", "ggml type 99"},
     };
     for (size_t i = 0; i < COUNT(cases); i++) {
