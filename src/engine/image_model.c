@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "engine/placement.h"
 #include "image/draw.h"
+#include "weights/language.h"
 
 struct pumice_image_model {
     checkpoint *files[ROLE_COUNT]; // by the field that named them
@@ -39,6 +40,11 @@ static void refuse_idle_file(const checkpoint *file, const char *path, int field
         if (checkpoint_network(file, role, err))
             fail(err, "%s, given as the %s, holds a %s and belongs to %s, which already has one",
                  path, role_name(field), role_name(role), FLAGS[role]);
+    if (checkpoint_language_title(file))
+        fail(err,
+             "%s, given as the %s, holds the language model %s; the text encoder of Z-Image "
+             "and FLUX.2 Klein is a dense Qwen3",
+             path, role_name(field), checkpoint_language_title(file));
     const char *guess = checkpoint_guess(file);
     fail(err, "%s, given as the %s, holds %s%s; pumice runs Z-Image and FLUX.2 Klein, with Qwen3",
          path, role_name(field), guess ? guess : "no network that pumice knows",

@@ -3,6 +3,7 @@
 
 #include "engine/placement.h"
 #include "models/model.h"
+#include "weights/language.h"
 
 typedef struct {
     pumice_file_info info; // first, so that the caller's pointer leads back here
@@ -25,6 +26,10 @@ pumice_file_info *pumice_inspect(const char *path, error *err) {
         // A network that cannot be run is still worth a line, which says why.
         error refusal = {0};
         const network *net = checkpoint_network(file, role, &refusal);
+        bool is_language_model = role == ROLE_TEXT_ENCODER && !net && !failed(&refusal) &&
+                                 checkpoint_language_title(file);
+        if (is_language_model)
+            net = checkpoint_language_model(file, &refusal);
         char *text = result->descriptions[role];
         if (net)
             describe_network(net, text, sizeof result->descriptions[role]);
@@ -33,7 +38,7 @@ pumice_file_info *pumice_inspect(const char *path, error *err) {
         else
             continue;
         result->networks[result->info.network_count++] =
-            (pumice_network_info){role_name(role), text};
+            (pumice_network_info){is_language_model ? "language model" : role_name(role), text};
     }
     return &result->info;
 }

@@ -6,6 +6,7 @@
 
 #include "models/autoencoder.h"
 #include "models/qwen3.h"
+#include "weights/language.h"
 
 static const diffusion_family *const families[] = {&z_image_family, &flux2_klein_family};
 
@@ -54,9 +55,11 @@ void describe_network(const network *net, char *text, size_t size) {
         const weight *input = network_weight(net, family->text_input);
         snprintf(text, size, "%s, width %d, %d main layers", family->name, input ? input->rows : 0,
                  network_count(net, family->main_stack));
-    } else if (net->arch == ARCH_QWEN3) {
+    } else if (net->role == ROLE_TEXT_ENCODER) {
         const weight *table = qwen3_vocabulary(net, &err);
-        snprintf(text, size, "Qwen3, width %d, %d layers", table ? table->cols : 0,
+        const char *title =
+            net->arch == ARCH_QWEN3 ? "Qwen3" : checkpoint_language_title(net->file);
+        snprintf(text, size, "%s, width %d, %d layers", title, table ? table->cols : 0,
                  network_count(net, "layers"));
     } else {
         latent_format format = autoencoder_format(net, &err);

@@ -47,6 +47,8 @@ checkpoint *checkpoint_open(const char *path, error *err) {
         return NULL;
     read_sources(file, path, err);
     find_networks(file, err);
+    if (!failed(err))
+        find_language_model(file);
     list_contents(file, err);
     if (!failed(err))
         return file;

@@ -12,7 +12,20 @@ typedef enum { ROLE_DIFFUSION, ROLE_TEXT_ENCODER, ROLE_VAE, ROLE_COUNT } network
 //   Qwen3           no "model." in front: "embed_tokens", "layers.0.self_attn.q_proj".
 //   KL autoencoder  none. FLUX.2's has "bn.running_mean".
 // A fused matrix that diffusers keeps apart is cut into its rows, which copies nothing.
-typedef enum { ARCH_Z_IMAGE, ARCH_FLUX2, ARCH_QWEN3, ARCH_KL_AUTOENCODER, ARCH_COUNT } architecture;
+// language.h has the names of language models.
+typedef enum {
+    ARCH_Z_IMAGE,
+    ARCH_FLUX2,
+    ARCH_QWEN3,
+    ARCH_LLAMA,
+    ARCH_QWEN3_MOE,
+    ARCH_GPT_OSS,
+    ARCH_QWEN3_NEXT,
+    ARCH_QWEN35,
+    ARCH_QWEN35_MOE,
+    ARCH_KL_AUTOENCODER,
+    ARCH_COUNT,
+} architecture;
 
 enum { MAX_RANK = 5 };
 

@@ -189,6 +189,7 @@ void read_gguf(tensor_set *set, mapped_file map, arena *pool, error *err) {
              tensor_count, entry_count, MAX_TENSORS, MAX_ENTRIES);
 
     metadata_table metadata = read_metadata(&in, (size_t)entry_count);
+    set->is_gguf = true;
     if (!set->metadata.entries)
         set->metadata = metadata;
     size_t first = set->tensors.count;

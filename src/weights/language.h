@@ -30,6 +30,8 @@ typedef struct {
     double rope_base;
     double rope_factor; // 1 for none; with an original context it is YaRN's, else linear
     int rope_original_context;
+    // The ends of YaRN's ramp, to be used without rounding: where a model rounds them to whole
+    // pairs of channels, these are moved to fall on those.
     double yarn_beta_fast, yarn_beta_slow;
 
     int chosen_experts; // 0 in a dense model
@@ -40,6 +42,9 @@ typedef struct {
 // The file's language model. Anything else is an error that names what the file holds, and the
 // architectures that pumice runs.
 const network *checkpoint_language_model(const checkpoint *file, error *err);
+
+// As in "Qwen3-MoE", even if the model cannot be run; NULL if the file names no such architecture.
+const char *checkpoint_language_title(const checkpoint *file);
 
 // From GGUF metadata or the folder's config.json. A value that is missing, absurd or not
 // implemented is an error that names it.

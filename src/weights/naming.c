@@ -1,23 +1,10 @@
 // One table for each published layout. A file may mix the layouts of its architecture.
-#include "weights/naming.h"
+#include "weights/layouts.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-typedef struct naming_row {
-    const char *stored;             // NULL ends a table
-    const char *canonical;          // NULL if the same; "a|b" cuts the rows in two
-    const struct naming_row *parts; // of a block
-    enum { MODULE, TENSOR, HARMLESS, BACKWARDS } kind;
-} naming_row;
-
 // clang-format off
-#define SAME(name)                   {name, NULL, NULL, MODULE}
-#define RENAME(name, canonical)      {name, canonical, NULL, MODULE}
-#define BLOCK(name, canonical, rows) {name, canonical, rows, MODULE}
-#define ALONE(name)                  {name, NULL, NULL, TENSOR}
-#define UNUSED(name)                 {name, NULL, NULL, HARMLESS}
-#define END                          {NULL, NULL, NULL, MODULE}
 
 // Z-Image
 
@@ -130,9 +117,9 @@ static const naming_row flux2_bfl[] = {
     END,
 };
 
-// Qwen3
+// Qwen3, and what other language models share with it
 
-static const naming_row qwen3_layer[] = {
+static const naming_row decoder_layer[] = {
     SAME("self_attn.q_proj"), SAME("self_attn.k_proj"), SAME("self_attn.v_proj"),
     SAME("self_attn.o_proj"), SAME("self_attn.q_norm"), SAME("self_attn.k_norm"),
     SAME("input_layernorm"), SAME("post_attention_layernorm"),
@@ -141,13 +128,13 @@ static const naming_row qwen3_layer[] = {
     END,
 };
 
-static const naming_row qwen3_transformers[] = {
-    BLOCK("layers.#", NULL, qwen3_layer),
+const naming_row decoder_transformers[] = {
+    BLOCK("layers.#", NULL, decoder_layer),
     SAME("embed_tokens"), SAME("norm"), UNUSED("rotary_emb"),
     END,
 };
 
-static const naming_row qwen3_gguf_layer[] = {
+static const naming_row decoder_gguf_layer[] = {
     RENAME("attn_q",      "self_attn.q_proj"),
     RENAME("attn_k",      "self_attn.k_proj"),
     RENAME("attn_v",      "self_attn.v_proj"),
@@ -162,8 +149,8 @@ static const naming_row qwen3_gguf_layer[] = {
     END,
 };
 
-static const naming_row qwen3_gguf[] = {
-    BLOCK("blk.#", "layers.#", qwen3_gguf_layer),
+const naming_row decoder_gguf[] = {
+    BLOCK("blk.#", "layers.#", decoder_gguf_layer),
     RENAME("token_embd", "embed_tokens"),
     RENAME("output_norm", "norm"),
     UNUSED("output"),
@@ -249,9 +236,10 @@ static const naming_row leftovers[] = {
 };
 
 // Each layout has at least two markers, so that a file that lacks one tensor is still known.
+// Language models have none: their files name their architecture.
 static const struct {
     network_role role;
-    const naming_row *layouts[3];
+    const naming_row *layouts[MAX_LAYOUTS];
     const char *markers[4];
 } architectures[ARCH_COUNT] = {
     [ARCH_Z_IMAGE] = {
@@ -262,13 +250,19 @@ static const struct {
         {"double_stream_modulation_img.linear", "double_stream_modulation_txt.linear",
          "double_stream_modulation_img.lin", "double_stream_modulation_txt.lin"}},
     [ARCH_QWEN3] = {
-        ROLE_TEXT_ENCODER, {qwen3_transformers, qwen3_gguf, leftovers},
+        ROLE_TEXT_ENCODER, {decoder_transformers, decoder_gguf, leftovers},
         {"layers.#.self_attn.q_norm", "layers.#.self_attn.k_norm",
          "blk.#.attn_q_norm", "blk.#.attn_k_norm"}},
     [ARCH_KL_AUTOENCODER] = {
         ROLE_VAE, {vae_diffusers, vae_ldm, leftovers},
         {"decoder.mid_block.resnets.0.norm1", "decoder.mid_block.resnets.0.norm2",
          "decoder.mid.block_1.norm1", "decoder.mid.block_1.norm2"}},
+    [ARCH_LLAMA] = {.role = ROLE_TEXT_ENCODER},
+    [ARCH_QWEN3_MOE] = {.role = ROLE_TEXT_ENCODER},
+    [ARCH_GPT_OSS] = {.role = ROLE_TEXT_ENCODER},
+    [ARCH_QWEN3_NEXT] = {.role = ROLE_TEXT_ENCODER},
+    [ARCH_QWEN35] = {.role = ROLE_TEXT_ENCODER},
+    [ARCH_QWEN35_MOE] = {.role = ROLE_TEXT_ENCODER},
 };
 // clang-format on
 
@@ -348,14 +342,19 @@ static translation translate_with(const naming_row *rows, const char *name, int 
     return (translation){.kind = block[0] ? NAME_UNKNOWN : NAME_FOREIGN};
 }
 
-translation translate_name(architecture arch, const char *name, int levels) {
+translation translate_by(const naming_row *const layouts[MAX_LAYOUTS], const char *name,
+                         int levels) {
     translation best = {.kind = NAME_FOREIGN};
-    for (size_t i = 0; i < COUNT(architectures[arch].layouts) && best.kind <= NAME_UNKNOWN; i++) {
-        translation next = translate_with(architectures[arch].layouts[i], name, levels);
+    for (size_t i = 0; i < MAX_LAYOUTS && layouts[i] && best.kind <= NAME_UNKNOWN; i++) {
+        translation next = translate_with(layouts[i], name, levels);
         if (next.kind > best.kind)
             best = next;
     }
     return best;
+}
+
+translation translate_name(architecture arch, const char *name, int levels) {
+    return translate_by(architectures[arch].layouts, name, levels);
 }
 
 int backward_levels(const tensor_set *set, const char *prefix) {

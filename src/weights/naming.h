@@ -51,5 +51,20 @@ weight read_weight(const tensor_set *set, const stored_tensor *tensor, const cha
                    size_t prefix_length, arena *pool, error *err);
 
 // Whether `leaf` is a scale or a note that read_weight accounts for.
-bool is_companion(const char *leaf);
+bool is_companion(const tensor_set *set, const char *leaf);
 bool is_weight_leaf(const char *leaf);
+
+// networks.c: from stored tensors to a network.
+typedef struct {
+    tensor_set *set;
+    architecture arch;
+    const char *prefix;
+} location;
+
+typedef LIST(weight) weight_list;
+
+// Adds the tensor's canonical weights, or refuses one that has no place in the network.
+void add_weights(weight_list *weights, location at, const stored_tensor *tensor,
+                 const translation *found, arena *pool, error *err);
+// Frees the list.
+network finish_network(checkpoint *file, location at, weight_list list, error *err);

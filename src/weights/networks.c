@@ -7,15 +7,6 @@
 
 static const char *const role_plurals[ROLE_COUNT] = {"diffusion models", "text encoders", "VAEs"};
 
-// Where a network lies.
-typedef struct {
-    tensor_set *set;
-    architecture arch;
-    const char *prefix;
-} location;
-
-typedef LIST(weight) weight_list;
-
 static weight cut_weight(weight whole, int piece, int pieces, error *err) {
     int block_values = value_types[whole.type].block_values;
     bool is_vector = whole.rank < 2;
@@ -45,19 +36,20 @@ static const char *canonical_suffix(const translation *found, const char *name) 
     return strcmp(found->leaf, "bias") == 0 ? ".bias" : NULL;
 }
 
-static void refuse_stray(const char *name, const translation *found, error *err) {
+static void refuse_stray(const tensor_set *set, const char *name, const translation *found,
+                         error *err) {
     if (found->kind == NAME_UNKNOWN)
         fail(err, "tensor %s is not part of any model that pumice implements", name);
-    else if (found->kind == NAME_TENSOR || !is_companion(found->leaf))
+    else if (found->kind == NAME_TENSOR || !is_companion(set, found->leaf))
         fail(err, "tensor %s belongs to a way of storing weights that pumice does not implement",
              name);
 }
 
-static void add_weights(weight_list *weights, location at, const stored_tensor *tensor,
-                        const translation *found, arena *pool, error *err) {
+void add_weights(weight_list *weights, location at, const stored_tensor *tensor,
+                 const translation *found, arena *pool, error *err) {
     const char *name = tensor->listed.name, *suffix = canonical_suffix(found, name);
     if (!suffix) {
-        refuse_stray(name, found, err);
+        refuse_stray(at.set, name, found, err);
         return;
     }
     const char *module = strcmp(suffix, ".weight") == 0
@@ -86,6 +78,20 @@ const weight *network_weight(const network *net, const char *name) {
     return bsearch(&key, net->weights, net->weight_count, sizeof key, compare_weights);
 }
 
+network finish_network(checkpoint *file, location at, weight_list list, error *err) {
+    weight *weights = ARENA_NEW(&file->pool, weight, list.count, err);
+    if (weights && list.items) {
+        memcpy(weights, list.items, list.count * sizeof *weights);
+        sort_weights(weights, list.count);
+        for (size_t i = 1; i < list.count; i++)
+            if (compare_weights(&weights[i - 1], &weights[i]) == 0)
+                fail(err, "tensors %s and %s are two names for one weight",
+                     weights[i - 1].stored_name, weights[i].stored_name);
+    }
+    free(list.items);
+    return (network){file, at.set->path, at.arch, role_of(at.arch), list.count, weights};
+}
+
 static void build_network(checkpoint *file, location at, error *err) {
     weight_list list = {0};
     size_t length = strlen(at.prefix);
@@ -100,19 +106,8 @@ static void build_network(checkpoint *file, location at, error *err) {
             add_weights(&list, at, tensor, &found, &file->pool, err);
     }
 
-    weight *weights = ARENA_NEW(&file->pool, weight, list.count, err);
-    if (weights && list.items) {
-        memcpy(weights, list.items, list.count * sizeof *weights);
-        sort_weights(weights, list.count);
-        for (size_t i = 1; i < list.count; i++)
-            if (compare_weights(&weights[i - 1], &weights[i]) == 0)
-                fail(err, "tensors %s and %s are two names for one weight",
-                     weights[i - 1].stored_name, weights[i].stored_name);
-    }
-    free(list.items);
+    file->networks[role_of(at.arch)] = finish_network(file, at, list, err);
     error_prefix(err, "%s", at.set->path);
-    network_role role = role_of(at.arch);
-    file->networks[role] = (network){file, at.set->path, at.arch, role, list.count, weights};
 }
 
 // Takes `next` as the best place of its role unless that has a better one; a tie is `problem`.

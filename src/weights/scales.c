@@ -6,6 +6,9 @@
 
 static const char *const scale_leaves[] = {"weight_scale", "scale_weight", "_weight_scale"};
 
+// In safetensors this leaf is a norm's gain.
+static const char GGUF_SCALE_LEAF[] = "scale";
+
 // Input scales serve engines that quantise activations by calibration.
 static const char *const note_leaves[] = {"comfy_quant", "input_scale", "scale_input"};
 
@@ -30,8 +33,9 @@ bool is_weight_leaf(const char *leaf) {
     return strcmp(leaf, "weight") == 0 || strcmp(leaf, "_weight_qdata") == 0;
 }
 
-bool is_companion(const char *leaf) {
-    return is_among(leaf, scale_leaves, COUNT(scale_leaves)) ||
+bool is_companion(const tensor_set *set, const char *leaf) {
+    return (set->is_gguf && strcmp(leaf, GGUF_SCALE_LEAF) == 0) ||
+           is_among(leaf, scale_leaves, COUNT(scale_leaves)) ||
            is_among(leaf, note_leaves, COUNT(note_leaves));
 }
 
@@ -91,9 +95,11 @@ static value_type find_declared_type(const tensor_set *set, const char *name, co
     return noted == TYPE_OTHER ? type : noted;
 }
 
-static const stored_tensor *find_scale(const tensor_set *set, const char *module, arena *pool,
-                                       error *err) {
-    const stored_tensor *found = NULL;
+static const stored_tensor *find_scale(const tensor_set *set, const stored_tensor *tensor,
+                                       const char *module, arena *pool, error *err) {
+    const stored_tensor *found =
+        set->is_gguf ? find_beside(set, module, GGUF_SCALE_LEAF, pool, err) : NULL;
+    found = found == tensor ? NULL : found; // a gain that kept its name
     for (size_t i = 0; i < COUNT(scale_leaves); i++) {
         const stored_tensor *scale = find_beside(set, module, scale_leaves[i], pool, err);
         if (scale && found)
@@ -188,7 +194,7 @@ weight read_weight(const tensor_set *set, const stored_tensor *tensor, const cha
     if (module && type == TYPE_OTHER)
         refuse_packed(set, module, pool, err);
     weight w = plain_weight(tensor, type, err);
-    const stored_tensor *scale = module ? find_scale(set, module, pool, err) : NULL;
+    const stored_tensor *scale = module ? find_scale(set, tensor, module, pool, err) : NULL;
     if (failed(err))
         return w;
 

@@ -4,7 +4,7 @@
 #include "base/file.h"
 #include "base/json.h"
 #include "base/memory.h"
-#include "weights/checkpoint.h"
+#include "weights/language.h"
 
 enum { MAX_JSON_BYTES = 32 << 20, MAX_TENSORS = 1 << 18, MAX_SHARDS = 1000 };
 
@@ -45,6 +45,7 @@ typedef struct {
     const char *path;
     int precedence;              // the lowest wins when a folder has two networks for a role
     LIST(stored_tensor) tensors; // sorted by name once all shards are read
+    bool is_gguf;
     metadata_table metadata;
     LIST(format_list) layer_formats;
 } tensor_set;
@@ -62,6 +63,12 @@ struct checkpoint {
     metadata_table metadata;
     network networks[ROLE_COUNT]; // `file` is NULL where there is none
     error problems[ROLE_COUNT];
+    struct {
+        const char *title;
+        network net;
+        language_settings settings;
+        error problem;
+    } language;
     const char *guess;
     pumice_file_info contents;
 };
@@ -104,3 +111,6 @@ enum { GGUF_STRING = 8, GGUF_ARRAY = 9 };
 // networks.c: fills in networks, problems, guess and metadata.
 void find_networks(checkpoint *file, error *err);
 void sort_weights(weight *weights, size_t count);
+
+// language.c: fills in language, once the networks are found.
+void find_language_model(checkpoint *file);

@@ -161,7 +161,7 @@ static uint64_t ggml_number(const char *type) {
         [0] = "F32",   [1] = "F16",   [2] = "Q4_0",   [3] = "Q4_1",    [6] = "Q5_0",
         [7] = "Q5_1",  [8] = "Q8_0",  [10] = "Q2_K",  [11] = "Q3_K",   [12] = "Q4_K",
         [13] = "Q5_K", [14] = "Q6_K", [35] = "TQ2_0", [20] = "IQ4_NL", [23] = "IQ4_XS",
-        [24] = "I8",   [27] = "I64",  [30] = "BF16",  [39] = "MXFP4"};
+        [24] = "I8",   [27] = "I64",  [30] = "BF16",  [39] = "MXFP4",  [40] = "NVFP4"};
     for (size_t i = 0; i < COUNT(names); i++)
         if (names[i] && strcmp(names[i], type) == 0)
             return i;
