@@ -44,3 +44,7 @@ if(check_sources)
     add_executable(check_kernels ${check_sources})
     target_link_libraries(check_kernels PRIVATE pumice_device)
 endif()
+
+if(PUMICE_VULKAN)
+    add_subdirectory(shim)
+endif()
