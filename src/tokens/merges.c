@@ -35,7 +35,12 @@ static size_t find_slot(const merge_table *table, int32_t left, int32_t right) {
 }
 
 void merges_add(merge_table *table, int32_t left, int32_t right, int32_t joined) {
-    table->slots[find_slot(table, left, right)] = (rule){left, right, joined, ++table->rule_count};
+    merges_add_ranked(table, left, right, joined, ++table->rule_count);
+}
+
+void merges_add_ranked(merge_table *table, int32_t left, int32_t right, int32_t joined,
+                       uint32_t rank) {
+    table->slots[find_slot(table, left, right)] = (rule){left, right, joined, rank};
 }
 
 enum { NONE = -1 };

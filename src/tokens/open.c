@@ -31,8 +31,8 @@ static bool is_qwen3_sized(int rows) {
 }
 
 static void check_size(const tokenizer *t, int rows, error *err) {
-    if (t && rows && t->size > rows)
-        fail(err, "it has %d tokens, but the text encoder knows only %d", t->size, rows);
+    if (t && rows && tokenizer_size(t) > rows)
+        fail(err, "it has %d tokens, but the text encoder knows only %d", tokenizer_size(t), rows);
 }
 
 static void check_markers(const tokenizer *t, int rows, error *err) {

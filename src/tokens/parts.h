@@ -3,7 +3,6 @@
 
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
-#include <string.h>
 
 #include "base/json.h"
 #include "base/memory.h"
@@ -21,29 +20,50 @@ typedef struct added_token {
     const struct added_token *next;
 } added_token;
 
+typedef struct {
+    const char *bytes; // what it decodes to; NULL for an id without a token
+    uint32_t length;
+    bool is_control, ends_generation;
+} token_facts;
+
+// SentencePiece's spelling of a space.
+#define SPACE_MARK "\u2581"
+
+// Which of the stretches between added tokens SentencePiece begins with a space.
+typedef enum { SPACE_NEVER, SPACE_FIRST_IF_MISSING, SPACE_IF_MISSING, SPACE_ALWAYS } space_rule;
+
 struct tokenizer {
     arena pool;
-    int32_t size;
+    LIST(token_facts) tokens;      // by id
     const added_token *added[256]; // lists, by first byte
     bool uses_nfc;
     int pattern_count;
     pcre2_code *patterns[MAX_PATTERNS]; // each splits the pieces that the one before it made
-    bool prefers_whole_words;           // a word of the vocabulary skips the merges
-    vocabulary *words;                  // only while reading, unless whole words are preferred
-    int32_t byte_ids[256];              // -1 for a byte without a token
+    bool is_sentence_piece;             // merges start from characters, not bytes
+    space_rule leading_space;
+    bool prefers_whole_words; // a word of the vocabulary skips the merges
+    vocabulary *words;        // only while reading, unless one of the last two flags needs it
+    int32_t byte_ids[256];    // -1 for a byte without a token
     merge_table *merges;
+    token_conventions conventions;
 };
 
-static inline text_span span_of(const char *text) {
-    return (text_span){text, strlen(text)};
-}
+// What a ByteLevel pre-tokenizer splits by, unless its use_regex is off.
+extern const char gpt2_pattern[];
 
-// A reader calls begin, adds every word before any merge, and ends with finish.
+typedef struct {
+    bool is_normalized, is_control;
+} added_kind;
+
+// A reader calls begin, says whether it is SentencePiece, adds every word and added token before
+// any merge, and ends with finish.
 tokenizer *tokenizer_begin(size_t word_count, size_t merge_count, error *err);
 void tokenizer_add_word(tokenizer *t, text_span spelling, int64_t id, error *err);
+// For a word without a spelling: it decodes to `head`, then `tail`.
+void tokenizer_add_piece(tokenizer *t, text_span head, text_span tail, int64_t id, error *err);
 void tokenizer_add_merge(tokenizer *t, text_span left, text_span right, error *err);
 void tokenizer_add_merge_line(tokenizer *t, text_span line, error *err); // "left right"
-void tokenizer_add_token(tokenizer *t, text_span text, int64_t id, bool is_normalized, error *err);
+void tokenizer_add_token(tokenizer *t, text_span text, int64_t id, added_kind kind, error *err);
 void tokenizer_add_pattern(tokenizer *t, text_span pattern, error *err);
 // Sets normalization and patterns by the name that GGUF files give them, such as "qwen2".
 void tokenizer_use_preset(tokenizer *t, const char *name, error *err);

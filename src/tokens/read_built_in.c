@@ -1,7 +1,7 @@
 // Qwen3's vocabulary, for encoders whose files carry none. data/README.md describes the data.
 #include "tokens/parts.h"
 
-enum { MERGE_COUNT = 151387, MERGE_BYTES = 5, ID_BITS = 20 };
+enum { MERGE_COUNT = 151387, MERGE_BYTES = 5, ID_BITS = 20, CONTROL_COUNT = 14 };
 
 __asm__(".pushsection .rodata\n"
         "qwen3_merges:\n"
@@ -9,7 +9,7 @@ __asm__(".pushsection .rodata\n"
         ".popsection");
 extern const uint8_t qwen3_merges[MERGE_COUNT][MERGE_BYTES] __attribute__((visibility("hidden")));
 
-// Their ids follow those of the merges.
+// Their ids follow those of the merges. The first are control tokens.
 static const char *const added_tokens[] = {
     "<|endoftext|>",
     "<|im_start|>",
@@ -54,13 +54,19 @@ tokenizer *tokenizer_built_in(error *err) {
     for (int byte = 0; byte < 256; byte++)
         if (!is_printable_byte(byte))
             t->byte_ids[byte] = id++;
+    for (int byte = 0; byte < 256; byte++)
+        tokenizer_add_piece(t, (text_span){&(char){(char)byte}, 1}, span_of(""), t->byte_ids[byte],
+                            err);
     for (int i = 0; i < MERGE_COUNT; i++) {
         uint64_t pair = 0;
         for (int byte = 0; byte < MERGE_BYTES; byte++)
             pair = pair << 8 | qwen3_merges[i][byte];
-        merges_add(t->merges, (int32_t)(pair >> ID_BITS), (int32_t)(pair % (1 << ID_BITS)), id++);
+        int32_t left = (int32_t)(pair >> ID_BITS), right = (int32_t)(pair % (1 << ID_BITS));
+        tokenizer_add_piece(t, tokenizer_piece(t, left), tokenizer_piece(t, right), id, err);
+        merges_add(t->merges, left, right, id++);
     }
     for (size_t i = 0; i < COUNT(added_tokens); i++)
-        tokenizer_add_token(t, span_of(added_tokens[i]), id++, false, err);
+        tokenizer_add_token(t, span_of(added_tokens[i]), id++,
+                            (added_kind){.is_control = i < CONTROL_COUNT}, err);
     return tokenizer_finish(t, err);
 }

@@ -1,10 +1,6 @@
 // Hugging Face's tokenizer.json. Whatever would change the ids is either done or refused.
 #include "tokens/parts.h"
 
-// What a ByteLevel pre-tokenizer splits by, unless its use_regex is off.
-static const char gpt2_pattern[] =
-    "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+";
-
 static text_span span_in(const json *value) {
     return (text_span){json_text(value), json_text_length(value)};
 }
@@ -30,22 +26,37 @@ static void check_model(const json *model, error *err) {
     const json *words = json_member(model, "vocab");
     const char *type = text_member(model, "type", json_is_list(words) ? "Unigram" : "BPE");
     if (strcmp(type, "BPE") != 0)
-        fail(err, "it is a %.64s tokenizer; only byte-level BPE is supported", type);
+        fail(err, "it is a %.64s tokenizer; only BPE is supported", type);
     if (!json_count(words) || json_is_list(words) || !json_is_list(json_member(model, "merges")))
         fail(err, "it is not a BPE tokenizer: model.vocab or model.merges is missing");
     refuse_option(model, "BPE", "end_of_word_suffix", err);
     refuse_option(model, "BPE", "continuing_subword_prefix", err);
-    refuse_option(model, "BPE", "byte_fallback", err);
     refuse_option(model, "BPE", "dropout", err);
 }
 
-static void read_normalizer(tokenizer *t, const json *normalizer, error *err) {
+static bool has_text(const json *object, const char *key, const char *text) {
+    return span_equals(span_in(json_member(object, key)), text);
+}
+
+// What a file has shown of the two ways to spell text.
+typedef struct {
+    bool is_byte_level, marks_spaces;
+} spelling_seen;
+
+static void read_normalizer(tokenizer *t, const json *normalizer, spelling_seen *seen, error *err) {
     if (has_type(normalizer, "Sequence")) {
         const json *steps = json_member(normalizer, "normalizers");
         for (size_t i = 0; i < json_count(steps); i++)
-            read_normalizer(t, json_item(steps, i), err);
+            read_normalizer(t, json_item(steps, i), seen, err);
     } else if (has_type(normalizer, "NFC")) {
         t->uses_nfc = true;
+    } else if (t->is_sentence_piece && has_type(normalizer, "Prepend") &&
+               has_text(normalizer, "prepend", SPACE_MARK)) {
+        t->leading_space = SPACE_ALWAYS;
+    } else if (t->is_sentence_piece && has_type(normalizer, "Replace") &&
+               has_text(json_member(normalizer, "pattern"), "String", " ") &&
+               has_text(normalizer, "content", SPACE_MARK)) {
+        seen->marks_spaces = true;
     } else if (json_count(normalizer)) {
         fail(err, "the normalizer \"%.64s\" is not supported", text_member(normalizer, "type", ""));
     }
@@ -62,18 +73,34 @@ static void read_split(tokenizer *t, const json *split, error *err) {
     tokenizer_add_pattern(t, span_in(pattern), err);
 }
 
-static void read_pre_tokenizer(tokenizer *t, const json *step, bool *is_byte_level, error *err) {
+static void read_metaspace(tokenizer *t, const json *step, error *err) {
+    if (!has_text(step, "replacement", SPACE_MARK) || json_flag(json_member(step, "split"), true))
+        fail(err, "a Metaspace that splits, or has a mark of its own, is not supported");
+    if (t->leading_space == SPACE_NEVER && !has_text(step, "prepend_scheme", "never"))
+        t->leading_space =
+            has_text(step, "prepend_scheme", "first") ? SPACE_FIRST_IF_MISSING : SPACE_IF_MISSING;
+}
+
+static void read_pre_tokenizer(tokenizer *t, const json *step, spelling_seen *seen, error *err) {
     const char *type = text_member(step, "type", "");
     if (has_type(step, "Sequence")) {
         const json *steps = json_member(step, "pretokenizers");
         for (size_t i = 0; i < json_count(steps); i++)
-            read_pre_tokenizer(t, json_item(steps, i), is_byte_level, err);
-    } else if (*is_byte_level) {
+            read_pre_tokenizer(t, json_item(steps, i), seen, err);
+    } else if (seen->is_byte_level) {
         fail(err, "the pre-tokenizer \"%.64s\" after ByteLevel is not supported", type);
+    } else if (t->is_sentence_piece && has_type(step, "Metaspace")) {
+        seen->marks_spaces = true;
+        read_metaspace(t, step, err);
+    } else if (t->is_sentence_piece && json_count(step)) {
+        fail(err, "the pre-tokenizer \"%.64s\" is not supported with byte_fallback", type);
     } else if (has_type(step, "Split")) {
         read_split(t, step, err);
+    } else if (has_type(step, "Digits")) {
+        bool is_each_alone = json_flag(json_member(step, "individual_digits"), false);
+        tokenizer_add_pattern(t, span_of(is_each_alone ? "\\p{N}" : "\\p{N}+"), err);
     } else if (has_type(step, "ByteLevel")) {
-        *is_byte_level = true;
+        seen->is_byte_level = true;
         refuse_option(step, "ByteLevel", "add_prefix_space", err);
         if (json_flag(json_member(step, "use_regex"), true))
             tokenizer_add_pattern(t, span_of(gpt2_pattern), err);
@@ -82,11 +109,14 @@ static void read_pre_tokenizer(tokenizer *t, const json *step, bool *is_byte_lev
     }
 }
 
-static void read_model(tokenizer *t, const json *model, error *err) {
+static void read_words(tokenizer *t, const json *model, error *err) {
     t->prefers_whole_words = json_flag(json_member(model, "ignore_merges"), false);
-    const json *words = json_member(model, "vocab"), *merges = json_member(model, "merges");
+    const json *words = json_member(model, "vocab");
     for (json_entry word = {0}; !failed(err) && json_next(words, &word);)
         tokenizer_add_word(t, span_of(word.key), json_whole_number(word.value, -1), err);
+}
+
+static void read_merges(tokenizer *t, const json *merges, error *err) {
     for (size_t i = 0; i < json_count(merges) && !failed(err); i++) {
         const json *merge = json_item(merges, i);
         if (json_count(merge) == 2)
@@ -102,9 +132,22 @@ static void read_added_tokens(tokenizer *t, const json *tokens, error *err) {
         refuse_option(token, "an added token", "single_word", err);
         refuse_option(token, "an added token", "lstrip", err);
         refuse_option(token, "an added token", "rstrip", err);
+        added_kind kind = {.is_normalized = json_flag(json_member(token, "normalized"), false),
+                           .is_control = json_flag(json_member(token, "special"), false)};
         tokenizer_add_token(t, span_in(json_member(token, "content")),
-                            json_whole_number(json_member(token, "id"), -1),
-                            json_flag(json_member(token, "normalized"), false), err);
+                            json_whole_number(json_member(token, "id"), -1), kind, err);
+    }
+}
+
+// Only for the token that it puts before a text.
+static void read_post_processor(tokenizer *t, const json *step) {
+    const json *steps = json_member(step, "processors");
+    for (size_t i = 0; i < json_count(steps); i++)
+        read_post_processor(t, json_item(steps, i));
+    const json *first = json_member(json_item(json_member(step, "single"), 0), "SpecialToken");
+    if (first) {
+        t->conventions.begin_id = tokenizer_added_id(t, text_member(first, "id", ""));
+        t->conventions.adds_begin = true;
     }
 }
 
@@ -115,12 +158,16 @@ tokenizer *tokenizer_from_json(const json *root, error *err) {
                                    json_count(json_member(model, "merges")), err);
     if (!t)
         return NULL;
-    bool is_byte_level = false;
-    read_normalizer(t, json_member(root, "normalizer"), err);
-    read_pre_tokenizer(t, json_member(root, "pre_tokenizer"), &is_byte_level, err);
-    if (!is_byte_level)
-        fail(err, "it has no ByteLevel pre-tokenizer; only byte-level BPE is supported");
-    read_model(t, model, err);
+    t->is_sentence_piece = json_flag(json_member(model, "byte_fallback"), false);
+    spelling_seen seen = {0};
+    read_normalizer(t, json_member(root, "normalizer"), &seen, err);
+    read_pre_tokenizer(t, json_member(root, "pre_tokenizer"), &seen, err);
+    if (!seen.is_byte_level && !seen.marks_spaces)
+        fail(err,
+             "it has no ByteLevel pre-tokenizer, nor SentencePiece's spaces and byte_fallback");
+    read_words(t, model, err);
     read_added_tokens(t, json_member(root, "added_tokens"), err);
+    read_merges(t, json_member(model, "merges"), err);
+    read_post_processor(t, json_member(root, "post_processor"));
     return tokenizer_finish(t, err);
 }

@@ -94,3 +94,32 @@ text_span to_nfc(text_span text, arena *pool, error *err) {
     free(characters);
     return (text_span){(const char *)bytes, length};
 }
+
+// Unicode's table of well-formed sequences narrows the byte that follows four of the leads.
+static bool may_follow(const utf8_stream *stream, uint8_t byte) {
+    uint8_t lead = stream->count == 1 ? (uint8_t)stream->held[0] : 0;
+    int least = lead == 0xE0 ? 0xA0 : lead == 0xF0 ? 0x90 : 0x80;
+    int most = lead == 0xED ? 0x9F : lead == 0xF4 ? 0x8F : 0xBF;
+    return byte >= least && byte <= most;
+}
+
+void utf8_stream_add(utf8_stream *stream, text_span bytes, text_buffer *text, error *err) {
+    for (size_t i = 0; i < bytes.length; i++) {
+        uint8_t byte = (uint8_t)bytes.bytes[i];
+        if (!may_follow(stream, byte))
+            utf8_stream_finish(stream, text, err);
+        stream->held[stream->count++] = (char)byte;
+        if (stream->count == 1 && byte >= 0x80 && (byte < 0xC2 || byte > 0xF4)) {
+            utf8_stream_finish(stream, text, err);
+        } else if (stream->count == character_length(stream->held[0])) {
+            buffer_add(text, (text_span){stream->held, stream->count}, err);
+            stream->count = 0;
+        }
+    }
+}
+
+void utf8_stream_finish(utf8_stream *stream, text_buffer *text, error *err) {
+    if (stream->count)
+        buffer_add(text, span_of("\uFFFD"), err);
+    stream->count = 0;
+}

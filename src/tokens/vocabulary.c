@@ -94,3 +94,26 @@ text_span spell_bytes(text_span text, char *spelling) {
     }
     return (text_span){spelling, length};
 }
+
+// -1 for a character that spells no byte.
+static int byte_of(int character) {
+    if (character < 0x100)
+        return is_printable_byte(character) ? character : -1;
+    if (character <= 0x120)
+        return character - 0x100;
+    if (character < 0x143)
+        return character - 0x121 + 0x7F;
+    return character == 0x143 ? 0xAD : -1;
+}
+
+text_span unspell_bytes(text_span spelling, char *bytes) {
+    size_t length = 0;
+    for (size_t i = 0; i < spelling.length; i++) {
+        uint8_t lead = (uint8_t)spelling.bytes[i];
+        bool is_pair = (lead & 0xE0) == 0xC0 && i + 1 < spelling.length;
+        int byte = is_pair ? byte_of((lead & 0x1F) << 6 | (spelling.bytes[i + 1] & 0x3F)) : -1;
+        bytes[length++] = (char)(byte < 0 ? lead : byte);
+        i += byte >= 0;
+    }
+    return (text_span){bytes, length};
+}

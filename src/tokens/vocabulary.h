@@ -20,3 +20,6 @@ bool is_printable_byte(int byte);
 
 // Writes at most two bytes for each of `text`, and returns that spelling.
 text_span spell_bytes(text_span text, char *spelling);
+
+// The reverse, which is never longer. A character that spells no byte stands for itself.
+text_span unspell_bytes(text_span spelling, char *bytes);

@@ -87,6 +87,7 @@ typedef struct {
 
 const char *metadata_text(const checkpoint *file, const char *key);
 double metadata_number(const checkpoint *file, const char *key, double otherwise);
-// Both return an array to free(), and its length in `count`.
+// These return an array to free(), and its length in `count`.
+float *metadata_reals(const checkpoint *file, const char *key, size_t *count, error *err);
 text_span *metadata_texts(const checkpoint *file, const char *key, size_t *count, error *err);
 int32_t *metadata_integers(const checkpoint *file, const char *key, size_t *count, error *err);

@@ -86,3 +86,14 @@ int32_t *metadata_integers(const checkpoint *file, const char *key, size_t *coun
     }
     return numbers;
 }
+
+float *metadata_reals(const checkpoint *file, const char *key, size_t *count, error *err) {
+    *count = 0;
+    const metadata_entry *entry = failed(err) ? NULL : find_metadata(file->metadata, key);
+    if (!entry || !entry->is_array || !metadata_kind_bytes(entry->kind))
+        return NULL;
+    float *numbers = NEW(float, (size_t)entry->count, err);
+    for (; numbers && *count < entry->count; ++*count)
+        numbers[*count] = (float)entry_number(entry, *count, 0);
+    return numbers;
+}
