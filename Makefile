@@ -2,7 +2,7 @@
 
 export CMAKE_GENERATOR ?= Ninja
 
-.PHONY: all run test bench radv clean
+.PHONY: all run test bench fuzz radv clean
 
 all:
 	@scripts/setup.sh build
@@ -22,6 +22,10 @@ test:
 bench: all
 	@scripts/setup.sh test
 	@.tools/python/bin/python bench/compare.py $(ARGS)
+
+fuzz:
+	@scripts/setup.sh test
+	@scripts/fuzz.sh 600 $(TARGETS)
 
 radv:
 	@scripts/setup.sh radv
