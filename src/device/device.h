@@ -44,6 +44,8 @@ struct device {
     // While set, a run or a long write asks several times a second, and fails as cancelled.
     pumice_stop_function *should_stop;
     void *stop_context;
+
+    int64_t carve_out; // with shares_host_memory: what it can hold without taking from the host
 };
 
 // Each function that takes an error is called only while none is set.
@@ -141,6 +143,10 @@ void device_foresee(device *dev, const step *steps, size_t count);
 program *device_record(device *dev, const step *steps, size_t count, error *err);
 void device_run(device *dev, program *steps, double *seconds, error *err);
 void device_discard(device *dev, program *steps);
+
+// For back ends: adds to an error for want of memory, once, how much was wanted and how much is
+// free. `wanted` is 0 if only the driver knows.
+void device_explain(device *dev, int64_t wanted, error *err);
 
 // For back ends: whether options->mask names `feature`.
 bool is_masked(const pumice_device_options *options, const char *feature);

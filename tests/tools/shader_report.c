@@ -177,7 +177,7 @@ static void print_constants(const pipeline_key *key) {
 // Returns whether it spills.
 static bool print_variant(gpu *g, variant *v, error *err) {
     uint64_t values[COUNT(columns)] = {0};
-    pipelines_provide(g, &v->first, 1, err);
+    pipelines_provide(g, &(step){.kernel = &v->kernel->base}, &v->first, 1, err);
     if (!failed(err))
         read_statistics(g, v->first.pipeline, values, err);
     if (failed(err))

@@ -36,8 +36,12 @@ bool is_vulkan_tier(const char *name) {
 }
 
 bool is_vulkan_feature(const char *name) {
-    return strcasecmp(name, "bf16") == 0 || strcasecmp(name, "f16") == 0 ||
-           strcasecmp(name, "large-shared") == 0;
+    static const char *const names[] = {"bf16", "f16", "large-shared", "unified-memory",
+                                        "transfer-queue"};
+    for (size_t i = 0; i < COUNT(names); i++)
+        if (strcasecmp(name, names[i]) == 0)
+            return true;
+    return false;
 }
 
 // Every feature struct that matters, chained both to ask a device and to create one.
@@ -128,18 +132,24 @@ static unsigned consistent(unsigned can) {
     return can & CAN_MATRIX_F16 ? can : can & ALL_ARITHMETIC;
 }
 
-static unsigned advertised(VkPhysicalDevice physical) {
+static bool has_extension(VkPhysicalDevice physical, const char *name) {
     uint32_t count = 0;
     error err = {0};
     vk.EnumerateDeviceExtensionProperties(physical, NULL, &count, NULL);
     VkExtensionProperties *list = NEW(VkExtensionProperties, count, &err);
     if (!list || vk.EnumerateDeviceExtensionProperties(physical, NULL, &count, list) < 0)
         count = 0;
-    unsigned can = 0;
+    bool is_found = false;
     for (uint32_t i = 0; i < count; i++)
-        for (size_t j = 0; j < COUNT(extensions); j++)
-            can |= strcmp(list[i].extensionName, extensions[j].name) ? 0 : extensions[j].serves;
+        is_found |= strcmp(list[i].extensionName, name) == 0;
     free(list);
+    return is_found;
+}
+
+static unsigned advertised(VkPhysicalDevice physical) {
+    unsigned can = 0;
+    for (size_t i = 0; i < COUNT(extensions); i++)
+        can |= has_extension(physical, extensions[i].name) ? extensions[i].serves : 0;
     return can & (HAS_MATRIX_SHADERS * CAN_MATRIX_F16 | HAS_BF16_SHADERS * CAN_MATRIX_BF16 |
                   HAS_MATRIX2_SHADERS * CAN_MATRIX2);
 }
@@ -219,23 +229,6 @@ static void choose_tier(abilities *a, features *f, const pumice_device_options *
     a->info.tier = tiers[tier].name;
 }
 
-// A queue without graphics does not hold up the desktop.
-static bool choose_queue(abilities *a) {
-    VkQueueFamilyProperties families[16];
-    uint32_t count = COUNT(families);
-    vk.GetPhysicalDeviceQueueFamilyProperties(a->physical, &count, families);
-    bool is_found = false;
-    for (uint32_t i = 0; i < count; i++) {
-        VkQueueFlags flags = families[i].queueFlags;
-        if (!(flags & VK_QUEUE_COMPUTE_BIT) || (is_found && (flags & VK_QUEUE_GRAPHICS_BIT)))
-            continue;
-        a->queue_family = i;
-        a->timestamp_bits = families[i].timestampValidBits;
-        is_found = true;
-    }
-    return is_found;
-}
-
 static void describe(abilities *a, const VkPhysicalDeviceProperties *p) {
     snprintf(a->info.description, sizeof a->info.description, "%s", p->deviceName);
     snprintf(a->identity, sizeof a->identity, "%04x-%04x-%08x", p->vendorID, p->deviceID,
@@ -245,15 +238,6 @@ static void describe(abilities *a, const VkPhysicalDeviceProperties *p) {
     a->info.kind = a->is_discrete   ? "discrete GPU"
                    : a->is_software ? "software GPU"
                                     : "integrated GPU";
-    // An integrated GPU works as well from the heap that it shares with the host.
-    vk.GetPhysicalDeviceMemoryProperties(a->physical, &a->memory);
-    for (uint32_t i = 0; i < a->memory.memoryHeapCount; i++) {
-        const VkMemoryHeap *heap = &a->memory.memoryHeaps[i];
-        if (!a->is_discrete)
-            a->info.memory += heap->size;
-        else if (heap->flags & VK_MEMORY_HEAP_DEVICE_LOCAL_BIT)
-            a->info.memory = MAX(a->info.memory, heap->size);
-    }
 }
 
 // Returns what the device lacks for the plain kernels, or NULL.
@@ -278,6 +262,8 @@ static const char *examine(abilities *a, const pumice_device_options *options) {
             MIN(a->limits.maxComputeSharedMemorySize, LEAST_SHARED_BYTES);
     uint64_t largest = MIN(v11.maxMemoryAllocationSize, is_1_3 ? v13.maxBufferSize : UINT64_MAX);
     a->largest_allocation = (int64_t)MIN(largest, (uint64_t)INT64_MAX / 2);
+    a->has_budget = has_extension(a->physical, VK_EXT_MEMORY_BUDGET_EXTENSION_NAME);
+    choose_heaps(a, options);
 
     features f;
     // A software driver is fast at nothing, and serves to test the kernel.
@@ -305,7 +291,9 @@ static const char *examine(abilities *a, const pumice_device_options *options) {
         return "workgroups of 256 threads with 32 KiB";
     if (!f.v12.bufferDeviceAddress)
         return "buffer addresses";
-    return choose_queue(a) ? NULL : "a compute queue";
+    if (!f.v12.timelineSemaphore)
+        return "timeline semaphores";
+    return choose_queues(a, options) ? NULL : "a compute queue";
 }
 
 // People who have several GPUs already set this for stable-diffusion.cpp and llama.cpp.
@@ -350,28 +338,30 @@ VkDevice create_logical_device(const abilities *a, error *err) {
     features f;
     chain_features(&f, a->is_1_3, a->can);
     f.v12.bufferDeviceAddress = VK_TRUE;
+    f.v12.timelineSemaphore = VK_TRUE;
     f.v13.computeFullSubgroups = a->fills_subgroups;
     f.v13.subgroupSizeControl = a->sets_subgroup_size;
     feature_bit bits[MAX_FEATURE_BITS];
     for (size_t i = 0, count = list_bits(&f, bits); i < count; i++)
         *bits[i].bit |= (a->can & bits[i].serves) != 0;
 
-    const char *names[COUNT(extensions)];
-    uint32_t name_count = 0;
+    const char *names[COUNT(extensions) + 1] = {VK_EXT_MEMORY_BUDGET_EXTENSION_NAME};
+    uint32_t name_count = a->has_budget;
     for (size_t i = 0; i < COUNT(extensions); i++)
         if (a->can & extensions[i].serves)
             names[name_count++] = extensions[i].name;
 
-    const float priority = 1;
-    VkDeviceQueueCreateInfo queue = {VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO,
-                                     .queueFamilyIndex = a->queue_family, .queueCount = 1,
-                                     .pQueuePriorities = &priority};
-    VkDeviceCreateInfo info = {VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO,
-                               .pNext = &f.core,
-                               .queueCreateInfoCount = 1,
-                               .pQueueCreateInfos = &queue,
-                               .enabledExtensionCount = name_count,
-                               .ppEnabledExtensionNames = names};
+    const float priorities[MAX_QUEUES] = {1, 1};
+    uint32_t family_count = a->queues[0].family == a->queues[a->queue_count - 1].family ? 1 : 2;
+    VkDeviceQueueCreateInfo queues[MAX_QUEUES];
+    for (uint32_t i = 0; i < family_count; i++)
+        queues[i] = (VkDeviceQueueCreateInfo){
+            VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO, .queueFamilyIndex = a->queues[i].family,
+            .queueCount = (uint32_t)a->queue_count / family_count, .pQueuePriorities = priorities};
+    VkDeviceCreateInfo info = {
+        VK_STRUCTURE_TYPE_DEVICE_CREATE_INFO, .pNext = &f.core,
+        .queueCreateInfoCount = family_count, .pQueueCreateInfos = queues,
+        .enabledExtensionCount = name_count,  .ppEnabledExtensionNames = names};
     VkDevice logical = VK_NULL_HANDLE;
     bool is_made =
         vulkan_check(vk.CreateDevice(a->physical, &info, NULL, &logical), "starting", err);

@@ -16,13 +16,24 @@ enum {
 };
 
 typedef struct {
+    uint32_t family, index;
+} queue_place;
+
+enum { MAX_QUEUES = 2 };
+
+typedef struct {
     VkPhysicalDevice physical;
     pumice_device_info info;
     char identity[32]; // of the chip and the version of its driver
     VkPhysicalDeviceLimits limits;
     VkPhysicalDeviceMemoryProperties memory;
     int64_t largest_allocation;
-    uint32_t queue_family, timestamp_bits;
+    uint32_t device_heaps, host_heaps; // a bit for each that takes work, and staging
+    int64_t carve_out;
+    bool is_unified, has_budget;
+    queue_place queues[MAX_QUEUES]; // the first computes and the last fetches
+    int queue_count;
+    uint32_t timestamp_bits;
 
     unsigned can;
     uint32_t subgroup;        // the size that every pipeline is made for
@@ -34,6 +45,11 @@ typedef struct {
 // The devices that can run the plain kernels, in the driver's order or in that of
 // GGML_VK_VISIBLE_DEVICES.
 size_t find_devices(const pumice_device_options *options, abilities *found, size_t capacity);
+
+// resources.c
+bool is_ordinary_memory(const VkMemoryType *type);
+void choose_heaps(abilities *a, const pumice_device_options *options);
+bool choose_queues(abilities *a, const pumice_device_options *options); // false if none computes
 
 bool is_vulkan_tier(const char *name);
 bool is_vulkan_feature(const char *name);

@@ -44,8 +44,14 @@ bool vulkan_start(void) {
     return vk.instance != VK_NULL_HANDLE;
 }
 
+bool is_out_of_memory(VkResult result) {
+    return result == VK_ERROR_OUT_OF_DEVICE_MEMORY || result == VK_ERROR_OUT_OF_HOST_MEMORY ||
+           result == VK_ERROR_TOO_MANY_OBJECTS || result == VK_ERROR_MEMORY_MAP_FAILED ||
+           result == VK_ERROR_OUT_OF_POOL_MEMORY;
+}
+
 bool vulkan_check(VkResult result, const char *doing, error *err) {
-    if (result == VK_ERROR_OUT_OF_DEVICE_MEMORY || result == VK_ERROR_OUT_OF_HOST_MEMORY)
+    if (is_out_of_memory(result))
         fail_as(err, PUMICE_OUT_OF_MEMORY, "out of %s memory while %s",
                 result == VK_ERROR_OUT_OF_HOST_MEMORY ? "host" : "device", doing);
     else if (result == VK_ERROR_DEVICE_LOST)

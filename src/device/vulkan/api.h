@@ -22,7 +22,9 @@
     X(CreateDevice) X(DestroyDevice) X(DeviceWaitIdle) X(GetDeviceQueue) X(QueueSubmit)            \
     X(CreateBuffer) X(DestroyBuffer) X(GetBufferMemoryRequirements) X(GetBufferDeviceAddress)      \
     X(AllocateMemory) X(FreeMemory) X(BindBufferMemory) X(MapMemory)                               \
-    X(CreateFence) X(DestroyFence) X(WaitForFences) X(ResetFences)                                 \
+    X(FlushMappedMemoryRanges) X(InvalidateMappedMemoryRanges)                                     \
+    X(GetPhysicalDeviceMemoryProperties2)                                                          \
+    X(CreateSemaphore) X(DestroySemaphore) X(WaitSemaphores) X(GetSemaphoreCounterValue)           \
     X(CreateShaderModule) X(DestroyShaderModule) X(CreateComputePipelines) X(DestroyPipeline)      \
     X(CreatePipelineCache) X(DestroyPipelineCache) X(GetPipelineCacheData)                         \
     X(CreatePipelineLayout) X(DestroyPipelineLayout)                                               \
@@ -31,7 +33,8 @@
     X(CreateQueryPool) X(DestroyQueryPool) X(GetQueryPoolResults)                                  \
     X(CreateCommandPool) X(DestroyCommandPool) X(AllocateCommandBuffers) X(FreeCommandBuffers)     \
     X(BeginCommandBuffer) X(EndCommandBuffer) X(CmdBindPipeline) X(CmdBindDescriptorSets)          \
-    X(CmdDispatch) X(CmdCopyBuffer) X(CmdPipelineBarrier) X(CmdResetQueryPool) X(CmdWriteTimestamp)
+    X(CmdDispatchBase) X(CmdCopyBuffer) X(CmdPipelineBarrier) X(CmdResetQueryPool)                 \
+    X(CmdWriteTimestamp)
 // clang-format on
 
 typedef struct {
@@ -45,6 +48,8 @@ typedef struct {
 // as long as the process.
 extern vulkan_api vk;
 bool vulkan_start(void);
+
+bool is_out_of_memory(VkResult result);
 
 // Fails, naming what was being done, unless `result` is a success. Returns whether all is well.
 bool vulkan_check(VkResult result, const char *doing, error *err);

@@ -12,41 +12,55 @@ static size_t list_devices(pumice_device_info *devices, size_t capacity) {
     return count;
 }
 
+static void stop_device(gpu *g) {
+    if (!g->logical)
+        return;
+    queues_settle(g);
+    copies_close(g);
+    pipelines_close(g);
+    queues_close(g);
+    vk.DestroyDevice(g->logical, NULL);
+    g->logical = VK_NULL_HANDLE;
+}
+
+static void start_device(gpu *g, error *err) {
+    g->logical = failed(err) ? VK_NULL_HANDLE : create_logical_device(&g->abilities, err);
+    if (!g->logical)
+        return;
+    queues_open(g, err);
+    pipelines_open(g, err);
+    copies_open(g, err);
+    paces_reset(g);
+}
+
 static void close_device(device *dev) {
     gpu *g = (gpu *)dev;
-    if (g->logical) {
-        copies_close(g);
-        pipelines_close(g);
-        vk.DestroyFence(g->logical, g->run_done, NULL);
-        vk.DestroyCommandPool(g->logical, g->pool, NULL);
-        vk.DestroyDevice(g->logical, NULL);
-    }
+    stop_device(g);
     arena_free(&g->texts);
     free(g);
 }
 
-static void start_device(gpu *g, const char *cache_folder, error *err) {
+static void rebuild(device *dev, error *err) {
+    gpu *g = (gpu *)dev;
+    stop_device(g);
+    dev->is_lost = g->is_stuck = false;
+    start_device(g, err);
+    dev->is_lost = failed(err);
+}
+
+static void fill_base(gpu *g, const char *cache_folder, error *err) {
     const abilities *a = &g->abilities;
-    g->base = (device){.backend = &vulkan_backend,
+    g->backend = vulkan_backend;
+    g->backend.pin = a->is_unified ? NULL : gpu_pin;
+    g->base = (device){.backend = &g->backend,
                        .info = a->info,
                        .largest_buffer = a->largest_allocation - (64 << 10),
-                       .narrow_type = TYPE_BF16};
+                       .narrow_type = TYPE_BF16,
+                       .shares_host_memory = a->is_unified,
+                       .carve_out = a->carve_out};
     if (cache_folder)
         g->base.cache_stem = arena_format(&g->texts, err, "%s/%s-vulkan-%s", cache_folder,
                                           PUMICE_VERSION, a->identity);
-    if (failed(err))
-        return;
-    g->logical = create_logical_device(a, err);
-    if (failed(err))
-        return;
-    vk.GetDeviceQueue(g->logical, a->queue_family, 0, &g->queue);
-    VkCommandPoolCreateInfo pool = {VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO, NULL,
-                                    VK_COMMAND_POOL_CREATE_RESET_COMMAND_BUFFER_BIT,
-                                    a->queue_family};
-    vulkan_check(vk.CreateCommandPool(g->logical, &pool, NULL, &g->pool), "starting", err);
-    g->run_done = fence_create(g, err);
-    pipelines_open(g, err);
-    copies_open(g, err);
 }
 
 static device *open_device(size_t index, const pumice_device_options *options, error *err) {
@@ -57,9 +71,11 @@ static device *open_device(size_t index, const pumice_device_options *options, e
     if (!g)
         return NULL;
     g->abilities = found[index];
-    start_device(g, options->cache_folder, err);
+    fill_base(g, options->cache_folder, err);
+    start_device(g, err);
     if (!failed(err))
         return &g->base;
+    device_explain(&g->base, 0, err);
     close_device(&g->base);
     return NULL;
 }
@@ -77,11 +93,6 @@ static bool accepts(const device *dev, const kernel *k, const step *s) {
     return !test || test(&((const gpu *)dev)->abilities, &trial);
 }
 
-static memory_state memory(device *dev) {
-    int64_t used = ((gpu *)dev)->allocated;
-    return (memory_state){used, (int64_t)dev->info.memory - used};
-}
-
 static int64_t scratch_bytes(const device *dev, const step *s) {
     step_measure *measure = row_of(s)->scratch_bytes;
     return measure ? measure(&((const gpu *)dev)->abilities, s) : 0;
@@ -93,8 +104,10 @@ const device_backend vulkan_backend = {
     .knows_feature = is_vulkan_feature,
     .open = open_device,
     .close = close_device,
-    .memory = memory,
+    .rebuild = rebuild,
+    .memory = gpu_memory,
     .allocate = gpu_allocate,
+    .pin = gpu_pin,
     .release = gpu_release,
     .write = gpu_write,
     .read = gpu_read,
@@ -105,4 +118,5 @@ const device_backend vulkan_backend = {
     .record = gpu_record,
     .run = gpu_run,
     .discard = gpu_discard,
+    .describe = gpu_describe,
 };

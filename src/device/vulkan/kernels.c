@@ -50,6 +50,7 @@ static const gpu_kernel kernels[] = {
     PASS(peak,       OP_PEAK,       false),
     PASS(softmax,    OP_SOFTMAX,    false),
     PASS(transpose,  OP_TRANSPOSE,  false),
+    {.base = {.name = "fetch", .op = OP_FETCH}},
     {.base.name = NULL},
 };
 // clang-format on

@@ -3,10 +3,13 @@
 #include <omp.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "device/vulkan/gpu.h"
+
+enum { NAP_NANOSECONDS = 50 * 1000 * 1000, SECOND_NANOSECONDS = 1000 * 1000 * 1000 };
 
 void pipelines_open(gpu *g, error *err) {
     pthread_mutex_init(&g->pipelines.lock, NULL);
@@ -18,11 +21,8 @@ void pipelines_open(gpu *g, error *err) {
                                            .bindingCount = 1, .pBindings = &binding};
     VkPipelineLayoutCreateInfo layout = {VK_STRUCTURE_TYPE_PIPELINE_LAYOUT_CREATE_INFO,
                                          .setLayoutCount = 1, .pSetLayouts = &g->set_layout};
-    if (!failed(err) &&
-        vulkan_check(vk.CreateDescriptorSetLayout(g->logical, &set, NULL, &g->set_layout),
-                     "starting", err))
-        vulkan_check(vk.CreatePipelineLayout(g->logical, &layout, NULL, &g->layout), "starting",
-                     err);
+    GPU_CREATE(g, CreateDescriptorSetLayout, &set, &g->set_layout, "starting", err);
+    GPU_CREATE(g, CreatePipelineLayout, &layout, &g->layout, "starting", err);
 }
 
 void pipelines_close(gpu *g) {
@@ -42,9 +42,10 @@ void pipelines_close(gpu *g) {
     free(store->all.items);
     vk.DestroyPipelineLayout(g->logical, g->layout, NULL);
     vk.DestroyDescriptorSetLayout(g->logical, g->set_layout, NULL);
+    *store = (pipeline_store){0};
 }
 
-static VkResult create_pipeline(const gpu *g, pipeline *p) {
+static VkResult create_pipeline(const gpu *g, pipeline *p, VkPipelineCache cache) {
     VkShaderModuleCreateInfo code = {VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
                                      .codeSize = p->key.code->bytes, .pCode = p->key.code->words};
     VkShaderModule module;
@@ -62,30 +63,35 @@ static VkResult create_pipeline(const gpu *g, pipeline *p) {
         VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO, NULL,
         a->subgroup};
     VkComputePipelineCreateInfo info = {
-        VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO,
+        VK_STRUCTURE_TYPE_COMPUTE_PIPELINE_CREATE_INFO, .flags = VK_PIPELINE_CREATE_DISPATCH_BASE,
         .stage = {VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_CREATE_INFO,
                   a->sets_subgroup_size ? &subgroup : NULL,
                   a->fills_subgroups ? VK_PIPELINE_SHADER_STAGE_CREATE_REQUIRE_FULL_SUBGROUPS_BIT
                                      : 0,
                   VK_SHADER_STAGE_COMPUTE_BIT, module, "main", &constants},
         .layout = g->layout};
-    result = vk.CreateComputePipelines(g->logical, g->pipelines.cache, 1, &info, NULL, &p->handle);
+    result = vk.CreateComputePipelines(g->logical, cache, 1, &info, NULL, &p->handle);
+    p->handle = result == VK_SUCCESS ? p->handle : VK_NULL_HANDLE;
     vk.DestroyShaderModule(g->logical, module, NULL);
     return result;
 }
 
+// A failure that says nothing about the shader.
+static bool is_passing(VkResult result) {
+    return is_out_of_memory(result) || result == VK_ERROR_DEVICE_LOST;
+}
+
 // The lock is held on entry and on return, as in all that follows.
-static void compile_next_or_wait(gpu *g) {
+static void compile(gpu *g, size_t index) {
     pipeline_store *store = &g->pipelines;
-    if (store->started == store->all.count) {
-        pthread_cond_wait(&store->changed, &store->lock);
-        return;
-    }
-    size_t index = store->started++;
+    store->all.items[index].state = COMPILING;
     pipeline made = store->all.items[index];
     pthread_mutex_unlock(&store->lock);
-    made.result = create_pipeline(g, &made);
-    made.is_done = true;
+    made.result = create_pipeline(g, &made, store->cache);
+    // The cache may be what the driver stumbles on.
+    if (made.result != VK_SUCCESS && made.result != VK_ERROR_DEVICE_LOST)
+        made.result = create_pipeline(g, &made, VK_NULL_HANDLE);
+    made.state = COMPILED;
     pthread_mutex_lock(&store->lock);
     store->all.items[index] = made;
     pthread_cond_broadcast(&store->changed);
@@ -93,30 +99,42 @@ static void compile_next_or_wait(gpu *g) {
 
 static void *work(void *context) {
     gpu *g = context;
-    pthread_mutex_lock(&g->pipelines.lock);
-    while (!g->pipelines.is_closing)
-        compile_next_or_wait(g);
-    pthread_mutex_unlock(&g->pipelines.lock);
+    pipeline_store *store = &g->pipelines;
+    pthread_mutex_lock(&store->lock);
+    while (!store->is_closing) {
+        size_t next = 0;
+        while (next < store->all.count && store->all.items[next].state != WAITING)
+            next++;
+        if (next < store->all.count)
+            compile(g, next);
+        else
+            pthread_cond_wait(&store->changed, &store->lock);
+    }
+    pthread_mutex_unlock(&store->lock);
     return NULL;
 }
 
-// Returns the index of the key's pipeline, which joins the queue if it is new.
-static size_t order(gpu *g, const pipeline_key *key, error *err) {
-    pipeline_store *store = &g->pipelines;
+// The count, if there is none.
+static size_t index_of(const pipeline_store *store, const pipeline_key *key) {
     for (size_t i = 0; i < store->all.count; i++) {
         const pipeline_key *other = &store->all.items[i].key;
         if (other->code == key->code &&
             memcmp(other->constants, key->constants, sizeof key->constants) == 0)
             return i;
     }
-    pipeline *added = LIST_ADD(&store->all, err);
-    if (!added)
-        return 0;
-    *added = (pipeline){.key = *key};
-    if (store->worker_count < MIN(MAX_WORKERS, omp_get_num_procs() - 1))
+    return store->all.count;
+}
+
+static void order(gpu *g, const pipeline_key *key, error *err) {
+    pipeline_store *store = &g->pipelines;
+    size_t index = index_of(store, key);
+    pipeline *p = index < store->all.count ? &store->all.items[index] : LIST_ADD(&store->all, err);
+    if (!p || (p->key.code && !is_out_of_memory(p->result)))
+        return;
+    *p = (pipeline){.key = *key, .state = WAITING};
+    if (store->worker_count < MIN(MAX_WORKERS, omp_get_num_procs()))
         store->worker_count += !pthread_create(&store->workers[store->worker_count], NULL, work, g);
     pthread_cond_broadcast(&store->changed);
-    return store->all.count - 1;
 }
 
 void pipelines_order(gpu *g, const launch *launches, size_t count, error *err) {
@@ -126,21 +144,48 @@ void pipelines_order(gpu *g, const launch *launches, size_t count, error *err) {
     pthread_mutex_unlock(&g->pipelines.lock);
 }
 
-void pipelines_provide(gpu *g, launch *launches, size_t count, error *err) {
+// The caller's thread compiles only if there is no other, since it must be free to stop.
+static void nap_or_compile(gpu *g, size_t index) {
     pipeline_store *store = &g->pipelines;
+    if (!store->worker_count) {
+        compile(g, index);
+        return;
+    }
+    struct timespec until;
+    clock_gettime(CLOCK_REALTIME, &until);
+    until.tv_nsec += NAP_NANOSECONDS;
+    until.tv_sec += until.tv_nsec / SECOND_NANOSECONDS;
+    until.tv_nsec %= SECOND_NANOSECONDS;
+    pthread_cond_timedwait(&store->changed, &store->lock, &until);
+}
+
+// Takes the lock itself, so that the caller's function for stopping runs without it.
+static pipeline wait_for(gpu *g, const pipeline_key *key, error *err) {
+    pipeline_store *store = &g->pipelines;
+    pipeline found;
+    do {
+        pthread_mutex_lock(&store->lock);
+        size_t index = index_of(store, key);
+        if (store->all.items[index].state != COMPILED)
+            nap_or_compile(g, index);
+        found = store->all.items[index];
+        pthread_mutex_unlock(&store->lock);
+    } while (found.state != COMPILED && !device_is_stopped(&g->base, err));
+    return found;
+}
+
+void pipelines_provide(gpu *g, const step *steps, launch *launches, size_t count, error *err) {
     double start = clock_seconds();
     pipelines_order(g, launches, count, err);
-    pthread_mutex_lock(&store->lock);
     for (size_t i = 0; i < count && !failed(err); i++) {
-        size_t index = order(g, &launches[i].key, err);
-        while (!store->all.items[index].is_done)
-            compile_next_or_wait(g);
-        const pipeline *p = &store->all.items[index];
-        launches[i].pipeline = p->handle;
-        if (!vulkan_check(p->result, "compiling it", err))
-            error_prefix(err, "the shader %s", p->key.code->name);
+        pipeline p = wait_for(g, &launches[i].key, err);
+        launches[i].pipeline = p.handle;
+        if (failed(err) || gpu_check(g, p.result, "compiling it", err))
+            continue;
+        error_prefix(err, "the shader %s", p.key.code->name);
+        if (!is_passing(p.result))
+            device_refuse(&g->base, steps[launches[i].step_index].kernel, err->message);
     }
-    pthread_mutex_unlock(&store->lock);
     if (clock_seconds() - start > 0.01)
         log_debug("waited %.2f s for pipelines", clock_seconds() - start);
 }
