@@ -109,6 +109,8 @@ static network build_model(checkpoint *file, location at, const language_header 
         const stored_tensor *tensor = &at.set->tensors.items[i];
         translation found = translate_language_name(kind, at.set->is_gguf, tensor->listed.name);
         found.kind = MAX(found.kind, NAME_UNKNOWN); // the file holds nothing but this model
+        if (match_pattern("blk.#.attn_qkv_gate", tensor->listed.name, NULL))
+            found.last_rows = header->delta_value_cols;
         if (found.kind != NAME_HARMLESS && !is_left_out(header, tensor->listed.name))
             add_weights(&list, at, tensor, &found, &file->pool, err);
     }

@@ -24,6 +24,7 @@ void refuse_language_model(const char *path, const char *what, error *err);
 typedef struct {
     language_settings settings;
     int draft_layers; // which follow the others
+    int delta_value_cols;
     enum { OUTPUT_AS_FOUND, OUTPUT_TIED, OUTPUT_OWN } output;
     const float *rope_divisors; // for each pair of turned channels, unless NULL
 } language_header;

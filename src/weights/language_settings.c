@@ -172,11 +172,14 @@ language_header read_gguf_settings(const language_kind *kind, metadata_table met
     }
     if (kind->has_window)
         s.window = whole(in, "attention.sliding_window", 1, MAX_CONTEXT, REQUIRED);
+    language_header header = {.draft_layers = blocks - s.layers};
     if (kind->has_delta_net) {
+        header.delta_value_cols = whole(in, "ssm.inner_size", 1, MAX_WIDTH, REQUIRED);
         s.key_heads = whole(in, "ssm.group_count", 1, MAX_HEADS, REQUIRED);
         require_usual(in, "ssm.conv_kernel", TAPS);
     }
-    return (language_header){.settings = s, .draft_layers = blocks - s.layers};
+    header.settings = s;
+    return header;
 }
 
 // config.json

@@ -27,6 +27,7 @@ typedef struct {
     name_kind kind;
     const char *leaf; // the part of the name after the module
     int piece_count;  // canonical modules that share the rows equally
+    int last_rows;    // unless this is not 0: then the last has so many, and the others share
     char pieces[MAX_PIECES][MAX_MODULE_BYTES];
 } translation;
 

@@ -7,22 +7,25 @@
 
 static const char *const role_plurals[ROLE_COUNT] = {"diffusion models", "text encoders", "VAEs"};
 
-static weight cut_weight(weight whole, int piece, int pieces, error *err) {
-    int block_values = value_types[whole.type].block_values;
-    bool is_vector = whole.rank < 2;
-    if (pieces == 1)
+static weight cut_weight(weight whole, int piece, const translation *found, error *err) {
+    if (found->piece_count == 1)
         return whole;
-    if (is_vector ? whole.cols % (pieces * block_values) : whole.rows % pieces) {
-        fail(err, "tensor %s is %s, which does not divide into %d equal parts", whole.stored_name,
-             print_shape(whole.rank, whole.shape).text, pieces);
+    bool is_vector = whole.rank < 2;
+    int unit = is_vector ? value_types[whole.type].block_values : 1;
+    int shared = (is_vector ? whole.cols : whole.rows) - found->last_rows;
+    int sharers = found->piece_count - (found->last_rows > 0);
+    if (shared <= 0 || shared % (sharers * unit) || found->last_rows % unit) {
+        fail(err, "tensor %s is %s, which does not divide into its %d parts", whole.stored_name,
+             print_shape(whole.rank, whole.shape).text, found->piece_count);
         return whole;
     }
+    int first = piece * (shared / sharers);
     weight part = whole;
-    part.shape[0] /= pieces;
-    *(is_vector ? &part.cols : &part.rows) /= pieces;
-    part.bytes += piece * type_bytes(part.type, (int64_t)part.rows * part.cols);
+    part.shape[0] = piece < sharers ? shared / sharers : found->last_rows;
+    *(is_vector ? &part.cols : &part.rows) = (int)part.shape[0];
+    part.bytes += type_bytes(part.type, (int64_t)first * (is_vector ? 1 : part.cols));
     if (part.scales && !is_vector)
-        part.scales += piece * part.rows;
+        part.scales += first;
     return part;
 }
 
@@ -60,7 +63,7 @@ void add_weights(weight_list *weights, location at, const stored_tensor *tensor,
         weight *part = LIST_ADD(weights, err);
         if (!part)
             return;
-        *part = cut_weight(whole, i, found->piece_count, err);
+        *part = cut_weight(whole, i, found, err);
         part->name = arena_format(pool, err, "%s%s", found->pieces[i], suffix);
     }
 }

@@ -11,7 +11,7 @@
     "block_count=1 context_length=512 attention.key_length=64 "                                    \
     "attention.layer_norm_rms_epsilon=1e-5 "
 #define EXPERTS USUAL "expert_count=3 expert_used_count=2 "
-#define HYBRID EXPERTS "ssm.group_count=2 "
+#define HYBRID EXPERTS "ssm.group_count=2 ssm.inner_size=3 "
 
 enum { GGUF_TEXT = 8, GGUF_DOUBLE = 12 };
 
@@ -85,6 +85,19 @@ static void small_tensors_become_f32(void **state) {
     assert_true(bias->type == TYPE_F32 && bias->rows == 3);
     const weight *gate = must_find(net, "layers.0.mlp.shared_expert_gate.weight");
     assert_true(gate->rank == 2 && gate->shape[0] == 1 && gate->shape[1] == 4);
+}
+
+static void merged_inputs_of_a_delta_net_are_cut_apart(void **state) {
+    (void)state;
+    const network *net = must_read(save_model(
+        "qwen35moe", HYBRID,
+        LAYER ", blk.0.attn_qkv_gate.weight F32 10x4, blk.0.ssm_beta_alpha.weight F32 6x4"));
+    const weight *qkv = must_find(net, "layers.0.linear_attn.in_proj_qkv.weight");
+    const weight *z = must_find(net, "layers.0.linear_attn.in_proj_z.weight");
+    assert_true(qkv->rows == 7 && z->rows == 3 && z->bytes == qkv->bytes + sizeof(float[7][4]));
+    assert_int_equal(must_find(net, "layers.0.linear_attn.in_proj_a.weight")->rows, 3);
+    assert_no_model(save_model("qwen35moe", HYBRID, LAYER ", blk.0.attn_qkv_gate.weight F32 3x4"),
+                    "does not divide");
 }
 
 static void draft_layers_are_left_out(void **state) {
@@ -214,6 +227,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         FILE_TEST(experts_become_one_matrix_with_a_scale_for_each_row),
         FILE_TEST(small_tensors_become_f32),
+        FILE_TEST(merged_inputs_of_a_delta_net_are_cut_apart),
         FILE_TEST(draft_layers_are_left_out),
         FILE_TEST(only_gpt_oss_has_an_unrounded_ramp),
         FILE_TEST(early_llama_files_have_defaults),
