@@ -12,7 +12,7 @@ from typing import Any
 import gguf
 import numpy as np
 
-from .networks import Shape
+Shape = tuple[int, ...]
 
 # Safetensors' types that GGUF does not know.
 ELEMENT_BYTES = {"F8_E4M3": 1, "F8_E5M2": 1, "U8": 1}
@@ -22,7 +22,7 @@ ELEMENT_BYTES = {"F8_E4M3": 1, "F8_E5M2": 1, "U8": 1}
 class Tensor:
     type: str  # as its container spells it
     shape: Shape
-    data: bytes = b""  # repeated to fill the tensor; none leaves a hole in the file
+    data: bytes | memoryview = b""  # repeated to fill the tensor; none leaves a hole in the file
 
     @property
     def size(self) -> int:
@@ -35,7 +35,7 @@ class Tensor:
 Tensors = dict[str, Tensor]
 
 
-def append_data(path: Path, tensors: Tensors, alignment: int) -> None:
+def append_data(path: Path, tensors: Tensors, alignment: int, threads: int | None = None) -> None:
     placed = []
     end = path.stat().st_size
     for tensor in tensors.values():
@@ -51,7 +51,7 @@ def append_data(path: Path, tensors: Tensors, alignment: int) -> None:
             for done in range(0, tensor.size, len(tensor.data)):
                 file.write(memoryview(tensor.data)[: tensor.size - done])
 
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    with ThreadPoolExecutor(threads or os.cpu_count()) as pool:
         list(pool.map(fill, [place for place in placed if place[1].data]))
 
 
@@ -82,13 +82,20 @@ def write_shards(folder: Path, stem: str, tensors: Tensors, count: int) -> Path:
     return index
 
 
-def write_gguf(path: Path, tensors: Tensors, metadata: dict[str, Any]) -> Path:
+def metadata_kind(key: str, value: Any) -> gguf.GGUFValueType:
+    kinds = gguf.GGUFValueType
+    unusual = {"split.no": kinds.UINT16, "split.count": kinds.UINT16}
+    unusual["split.tensors.count"] = kinds.INT32
+    return unusual.get(key, kinds.UINT32 if type(value) is int else kinds.get_type(value))
+
+
+def write_gguf(
+    path: Path, tensors: Tensors, metadata: dict[str, Any], threads: int | None = None
+) -> Path:
     writer = gguf.GGUFWriter(path, "")
     writer.kv_data[0].clear()  # it insists on an architecture, which many published files lack
     for key, value in metadata.items():
-        is_count = isinstance(value, int)
-        kind = gguf.GGUFValueType.UINT32 if is_count else gguf.GGUFValueType.get_type(value)
-        writer.add_key_value(key, value, kind)
+        writer.add_key_value(key, value, metadata_kind(key, value))
     for name, tensor in tensors.items():
         kind = gguf.GGMLQuantizationType[tensor.type]
         writer.add_tensor_info(name, tensor.shape, np.dtype(np.float32), tensor.size, kind)
@@ -96,5 +103,32 @@ def write_gguf(path: Path, tensors: Tensors, metadata: dict[str, Any]) -> Path:
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
     writer.close()
-    append_data(path, tensors, gguf.GGUF_DEFAULT_ALIGNMENT)
+    append_data(path, tensors, gguf.GGUF_DEFAULT_ALIGNMENT, threads)
     return path
+
+
+def write_split_gguf(
+    stem: Path, tensors: Tensors, metadata: dict[str, Any], count: int
+) -> list[Path]:
+    """Up to `count` shards of about equal size, written side by side."""
+    total, done = sum(tensor.size for tensor in tensors.values()), 0
+    shards: dict[int, Tensors] = {}
+    for name, tensor in tensors.items():
+        shards.setdefault(done * count // total, {})[name] = tensor
+        done += tensor.size
+
+    def write(number: int, part: Tensors) -> Path:
+        own, ending = metadata if number == 0 else {}, ".gguf"
+        if len(shards) > 1:
+            own = own | {"split.no": number, "split.count": len(shards)}
+            own["split.tensors.count"] = len(tensors)
+            ending = f"-{number + 1:05}-of-{len(shards):05}.gguf"
+        temporary = stem.with_name(f"{stem.name}.{number}.part")
+        try:
+            write_gguf(temporary, part, own, threads=1)
+            return temporary.replace(stem.with_name(stem.name + ending))
+        finally:
+            temporary.unlink(missing_ok=True)
+
+    with ThreadPoolExecutor(len(shards)) as pool:
+        return list(pool.map(write, range(len(shards)), shards.values()))

@@ -2,7 +2,6 @@
 
 import math
 import re
-import zlib
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, Literal
@@ -18,8 +17,10 @@ from diffusers import (
 from diffusers.models.transformers.transformer_z_image import FeedForward, TimestepEmbedder
 from transformers import Qwen3Config, Qwen3ForCausalLM
 
+from .blocks import generator
+from .containers import Shape
+
 Kind = Literal["z-image", "flux2", "qwen3", "kl"]
-Shape = tuple[int, ...]
 Weights = dict[str, np.ndarray]  # f32, under the names of diffusers and transformers
 
 HEAD_SIZE = 128
@@ -214,11 +215,6 @@ DISTRIBUTIONS = [
 def distribution(name: str, shape: Shape) -> tuple[float, float]:
     mean, deviation = next(row[1:] for row in DISTRIBUTIONS if re.search(row[0], name))
     return mean, deviation / math.sqrt(math.prod(shape[1:]))
-
-
-def generator(label: str) -> np.random.RandomState:
-    """NumPy's frozen generator, whose stream is the same in every version."""
-    return np.random.RandomState(zlib.crc32(label.encode()))
 
 
 def normal(label: str, shape: Shape, mean: float = 0.0, deviation: float = 1.0) -> np.ndarray:

@@ -8,8 +8,9 @@ import gguf
 import numpy as np
 import torch
 
-from .containers import Tensor, Tensors
-from .networks import Shape, Weights, generator
+from .blocks import generator, random_blocks
+from .containers import Shape, Tensor, Tensors
+from .networks import Weights
 
 FLOATS = {
     "F32": torch.float32,
@@ -21,38 +22,15 @@ FLOATS = {
 }
 ROUNDED_BLOCKS = ["Q8_0", "Q5_1", "Q5_0", "Q4_1", "Q4_0", "MXFP4"]
 
-# The gguf package only decodes these. Where a block's f16 scale is, and whether a second follows
-# it for the minima.
-RANDOM_BLOCKS = {
-    "Q2_K": (80, True),
-    "Q3_K": (108, False),
-    "Q4_K": (0, True),
-    "Q5_K": (0, True),
-    "Q6_K": (208, False),
-    "IQ4_NL": (0, False),
-    "IQ4_XS": (0, False),
-}
+# The gguf package only decodes these.
+RANDOM_BLOCKS = ["Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_NL", "IQ4_XS"]
 QUANTISED = [*ROUNDED_BLOCKS, *RANDOM_BLOCKS]
 
 
-def random_blocks(type_name: str, values: np.ndarray) -> np.ndarray:
-    """Valid blocks of random codes, each as large as its `values` and centred on zero."""
-    kind = gguf.GGMLQuantizationType[type_name]
-    length, size = gguf.GGML_QUANT_SIZES[kind]
-    offset, has_minima = RANDOM_BLOCKS[type_name]
-    targets = values.reshape(-1, length)
-    blocks = generator(str(targets[0, :4])).randint(0, 256, (len(targets), size), dtype=np.uint8)
-    scales = blocks[:, offset : offset + 2 + 2 * has_minima].view(np.float16)
-
-    def decoded(*factors: float | np.ndarray) -> np.ndarray:
-        for column in range(scales.shape[1]):
-            scales[:, column] = factors[column]
-        return gguf.dequantize(blocks, kind)
-
-    ratio = -decoded(1, 0).mean() / decoded(0, 1).mean() if has_minima else 0.0
-    scale = targets.std(axis=1) / decoded(1, ratio).std()
-    decoded(scale, scale * ratio)
-    return blocks
+def blocks_like(values: np.ndarray, type_name: str) -> np.ndarray:
+    """Random blocks, each as large as its `values`."""
+    targets = values.reshape(-1, gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[type_name]][0])
+    return random_blocks(type_name, targets.std(axis=1), str(targets[0, :4]))
 
 
 def encode(values: np.ndarray, type_name: str) -> tuple[Tensor, np.ndarray]:
@@ -61,8 +39,8 @@ def encode(values: np.ndarray, type_name: str) -> tuple[Tensor, np.ndarray]:
         data = rounded.reshape(-1).view(torch.uint8).numpy().tobytes()
         return Tensor(type_name, values.shape, data), rounded.float().numpy()
     kind = gguf.GGMLQuantizationType[type_name]
-    is_random = type_name in RANDOM_BLOCKS
-    blocks = random_blocks(type_name, values) if is_random else gguf.quantize(values, kind)
+    is_rounded = type_name in ROUNDED_BLOCKS
+    blocks = gguf.quantize(values, kind) if is_rounded else blocks_like(values, type_name)
     held = gguf.dequantize(blocks, kind).reshape(values.shape)
     return Tensor(type_name, values.shape, blocks.tobytes()), held
 
