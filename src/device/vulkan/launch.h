@@ -79,6 +79,23 @@ static inline bool has_aligned_rows(matrix m) {
     return m.at % 16 == 0 && m.stride % 16 == 0;
 }
 
+// What types_books.glsl takes of shared memory, at most.
+static inline uint32_t code_book_bytes(value_type type) {
+    return type >= TYPE_IQ1_S && type <= TYPE_IQ3_S ? 8192 : 64;
+}
+
+// The sums that each workgroup of matvec_sums.glsl takes a share of.
+typedef struct {
+    matrix w;
+    int rows, depth;
+    int64_t weight_rows; // of the whole launch
+    bool is_gated, is_aligned;
+    const char *tag;
+} matvec_shape;
+
+// Sets the constants of types.glsl and matvec_sums.glsl, and returns a workgroup's output columns.
+int set_matvec_shape(const abilities *a, matvec_shape shape, launch *out);
+
 // The constants of fragments.glsl.
 static inline void set_fragment_shape(const abilities *a, const step *s, launch *out) {
     enum { M = 10, N, K, IS_SOFTWARE = 15 };

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "device/vulkan/launch.h"
+#include "device/vulkan/tune.h"
 
 // The constants of product.glsl and tile_loads.glsl.
 enum { IS_GATED = 4, IS_CONVOLUTION, HAS_RAGGED_DEPTH, TILE_ROWS, TILE_COLS, TILE_DEPTH };
@@ -28,15 +29,17 @@ static void set_parameters(const step *s, launch *out) {
     const product_step *p = &s->product;
     const window view = s->op == OP_CONVOLUTION ? p->window : (window){0};
     const struct {
-        shader_matrix matrices[10];
+        shader_matrix matrices[11];
         int32_t numbers[13];
+        float epsilon;
     } parameters = {
         {as_shader_matrix(p->x.values), as_shader_scale(p->x.scale), as_shader_matrix(p->w.values),
          as_shader_scale(p->w.scale), as_shader_matrix(p->up.values), as_shader_scale(p->up.scale),
          as_shader_matrix(p->bias), as_shader_matrix(p->gate), as_shader_matrix(p->residual),
-         as_shader_matrix(p->out)},
+         as_shader_matrix(p->out), as_shader_matrix(p->x_norm.gain)},
         {result_rows(s), p->out.cols, depth_of(s), view.height, view.width, view.size, view.stride,
          view.pad_top, view.pad_left, view.grid_width, view.out_step, view.out_top, view.out_left},
+        p->x_norm.epsilon,
     };
     SET_PARAMETERS(out, parameters);
     out->key.constants[IS_GATED] = p->up.values.rows > 0;
@@ -92,17 +95,37 @@ int launch_matrix_product(const abilities *a, const step *s, launch out[MAX_PASS
     return launch_tiles(s, t, out);
 }
 
+int set_matvec_shape(const abilities *a, matvec_shape shape, launch *out) {
+    enum { ROWS = 5, TEAM, TEAM_COLS, PIECE_RUNS, CHUNK_PIECES, IS_RAGGED, CHUNK_RUNS = 128 };
+    uint32_t *constants = out->key.constants, rows = 1;
+    while (rows < (uint32_t)shape.rows)
+        rows *= 2;
+    bool is_down = shape.tag[0] == 'D';
+    uint32_t threads = tune(is_down ? "DTH" : "TH", a->is_software ? 32 : 256);
+    uint32_t piece_runs = tune(is_down ? "DPR" : "PR", 1);
+    uint32_t pieces = (uint32_t)divide_up(shape.depth, 32 * piece_runs);
+    uint32_t most = (is_down ? tune("DCH", CHUNK_RUNS) : CHUNK_RUNS) / piece_runs / rows;
+    uint32_t team = MIN(most, tune(is_down ? "DTE" : "TE", a->is_software ? 4 : is_down ? 64 : 32));
+    constants[0] = threads;
+    constants[CONSTANT_STORED] = shape.w.type;
+    constants[CONSTANT_ROWS_ARE_ALIGNED] =
+        shape.is_aligned && value_types[shape.w.type].block_values == 1;
+    constants[IS_GATED] = shape.is_gated;
+    constants[ROWS] = rows;
+    constants[TEAM] = team;
+    constants[TEAM_COLS] = tune(is_down ? "DTC" : "TC", a->is_software ? 1 : 2);
+    constants[PIECE_RUNS] = piece_runs;
+    constants[CHUNK_PIECES] = a->is_software ? 2 * team : MIN(most / team * team, (uint32_t)round_up(pieces, team));
+    constants[IS_RAGGED] = shape.depth % 32 != 0;
+    constants[16] = tune("WIDE", 0);
+    return (int)(threads / team * constants[TEAM_COLS]) / (shape.is_gated ? 2 : 1);
+}
+
 int launch_matvec(const abilities *a, const step *s, launch out[MAX_PASSES]) {
-    (void)a;
-    enum { ROWS = 5, THREADS = 256, COLS = THREADS / 32 };
     const product_step *p = &s->product;
     set_parameters(s, out);
-    uint32_t *constants = out->key.constants;
-    constants[0] = THREADS;
-    constants[CONSTANT_STORED] = p->w.values.type;
-    constants[CONSTANT_ROWS_ARE_ALIGNED] =
-        has_aligned_rows(p->w.values) && has_aligned_rows(p->up.values);
-    constants[ROWS] = p->out.rows == 1 ? 1 : MATVEC_ROWS;
-    out->groups = divide_up(p->out.cols, COLS);
+    matvec_shape shape = {p->w.values, p->out.rows, depth_of(s), weight_rows(s), p->up.values.rows > 0,
+                          has_aligned_rows(p->w.values) && has_aligned_rows(p->up.values), "M"};
+    out->groups = divide_up(p->out.cols, set_matvec_shape(a, shape, out));
     return 1;
 }

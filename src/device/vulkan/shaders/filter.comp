@@ -16,6 +16,7 @@ void main() {
     uint row = group_index();
     if (row >= rows)
         return;
+    load_book();
     uvec2 from = row_address(source, row);
     uint padded = divide_up(channels, 8) * 8, taps = is_phase != 0 ? 2 : size;
     for (uint col = gl_LocalInvocationIndex * 4; col < taps * taps * padded; col += THREADS * 4) {
@@ -26,7 +27,7 @@ void main() {
                 continue;
             for (uint i = 0; i < 4 && channel + i < channels; i++) {
                 uint k = (channel + i) * size * size + t;
-                sum[i] += decode4(from, k / 4 * 4)[k % 4];
+                sum[i] += decode8(from, k / 8 * 8)[k / 4 % 2][k % 4];
             }
         }
         store4(result, row, col, sum * scale_of(scale, row));

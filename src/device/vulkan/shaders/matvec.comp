@@ -1,48 +1,26 @@
 #version 450
-// Products of a few F32 rows, with the weights decoded in registers. A team takes one column.
+// Products of a few F32 rows. In a gated pair, the rows of w and of up take turns.
 #include "common.glsl"
 #include "types.glsl"
-#include "team.glsl"
 #include "product.glsl"
+#include "matvec_sums.glsl"
 
-layout(constant_id = 5) const uint ROWS = 1;
+const uint STEP = IS_GATED ? 2 : 1, OUT_COLS = COLS / STEP;
 
-const uint TEAM = 32, COLS = THREADS / TEAM;
-
-shared float totals[2][ROWS][COLS];
-
-void sum_column(Matrix weights, uint col, uint which) {
-    uvec2 from = row_address(weights, min(col, cols - 1));
-    float sums[ROWS];
-    [[unroll]] for (uint r = 0; r < ROWS; r++)
-        sums[r] = 0;
-    for (uint k = thread_index() % TEAM * 4; k < depth; k += TEAM * 4) {
-        vec4 values = decode4(from, k);
-        [[unroll]] for (uint r = 0; r < ROWS; r++)
-            sums[r] += sum_of(or_past_end(values * load4(row_address(x, min(r, rows - 1)), F32, k), k, depth, 0));
-    }
-    [[unroll]] for (uint r = 0; r < ROWS; r++) {
-        float total = team_sum(sums[r], TEAM);
-        if (thread_index() % TEAM == 0)
-            totals[which][r][thread_index() / TEAM] = total;
-    }
-}
-
-vec4 totals_at(uint which, uint row, uint col) {
-    return vec4(totals[which][row][col], totals[which][row][col + 1], totals[which][row][col + 2],
-                totals[which][row][col + 3]);
+Piece locate(uint col, uint piece) {
+    uint row = min(group_index() * OUT_COLS + col / STEP, cols - 1);
+    return Piece(col % STEP == 0 ? row_address(w, row) : row_address(up, row), piece, 1);
 }
 
 void main() {
-    uint first = group_index() * COLS;
+    uint first = group_index() * OUT_COLS;
     if (first >= cols)
         return;
-    sum_column(w, first + thread_index() / TEAM, 0);
-    if (IS_GATED)
-        sum_column(up, first + thread_index() / TEAM, 1);
-    barrier();
-
-    uint row = thread_index() / (COLS / 4), col = thread_index() % (COLS / 4) * 4;
-    if (row < ROWS)
-        finish(row, first + col, totals_at(0, row, col), totals_at(IS_GATED ? 1 : 0, row, col));
+    Input from = Input(x, x_gain, 0, rows - 1, depth);
+    find_sums(from);
+    for (uint i = thread_index(); i < rows * (OUT_COLS / 4); i += THREADS) {
+        uint row = i / (OUT_COLS / 4), col = i % (OUT_COLS / 4) * 4;
+        float factor = norm_factor(from, row, scale_of(x_scale, row), epsilon);
+        finish(row, first + col, sums_at(row, col * STEP, STEP) * factor, sums_at(row, col * STEP + STEP - 1, STEP) * factor);
+    }
 }

@@ -3,9 +3,10 @@
 layout(constant_id = 4) const bool IS_GATED = false;
 
 layout(binding = 0) uniform Parameters {
-    Matrix x, x_scale, w, w_scale, up, up_scale, bias, gate, residual, result;
+    Matrix x, x_scale, w, w_scale, up, up_scale, bias, gate, residual, result, x_gain;
     uint rows, cols, depth; // of a convolution: points of the grid, outputs, channels
     uint height, width, size, stride, pad_top, pad_left, grid_width, out_step, out_top, out_left;
+    float epsilon;
 };
 
 // Workgroups that run together cover a block of tiles, not a line, and so share more in the cache.

@@ -13,7 +13,7 @@ layout(binding = 0) uniform Parameters {
     uint rows, cols;
 };
 
-vec4 values[4][4]; // by the fourth digit and the second
+mat4 values[4]; // by the fourth digit and the second
 
 void reflect_four(inout vec4 a, inout vec4 b, inout vec4 c, inout vec4 d) {
     vec4 middle = ((a + b) + (c + d)) / 2;
@@ -48,9 +48,9 @@ void main() {
     bool has_work = own_row < rows && member / 4 < cols / 256;
     uint row = min(own_row, rows - 1), col = min(member / 4, cols / 256 - 1) * 256 + member % 4 * 16;
     uvec2 from = row_address(source, row);
+    load_book();
     [[unroll]] for (uint i = 0; i < 4; i++)
-        [[unroll]] for (uint j = 0; j < 4; j++)
-            values[i][j] = decode4(from, col + i * 64 + j * 4);
+        values[i] = decode16(from, col + i * 64);
     rotate();
 
     // A NaN has spread over its block. Bytes cannot hold it, so it lives on as an infinite scale.

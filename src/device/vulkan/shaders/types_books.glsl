@@ -1,0 +1,54 @@
+// Code books, in shared memory, since lanes that read a constant array at different places take turns.
+
+const uint CODE_BOOKS[] = {
+#include "../../../weights/data/code_books.inc"
+};
+
+const bool IS_IQ1 = STORED == IQ1_S || STORED == IQ1_M, IS_IQ2 = STORED >= IQ2_XXS && STORED <= IQ2_S;
+const bool IS_IQ4 = STORED == IQ4_NL || STORED == IQ4_XS;
+const uint BOOK_START = IS_IQ1 ? 0 : STORED == IQ2_XXS ? 2048 : STORED == IQ2_XS ? 2304
+                      : STORED == IQ2_S ? 2816 : STORED == IQ3_XXS ? 3840 : 4096;
+const uint BOOK_ENTRIES = IS_IQ1 ? 2048 : STORED == IQ2_S ? 1024 : STORED == IQ2_XS || STORED == IQ3_S ? 512
+                        : STORED == IQ2_XXS || STORED == IQ3_XXS ? 256 : 0;
+
+// An entry of IQ1 is a word with the first four ranks in its low nibbles. The others have a byte for
+// each level.
+shared uint book[IS_IQ4 ? 16 : IS_IQ2 ? 2 * BOOK_ENTRIES : BOOK_ENTRIES > 0 ? BOOK_ENTRIES : 1];
+
+void store_entry(uint index, uint entry) {
+    if (IS_IQ1 || IS_IQ2) {
+        uvec2 ranks = ((uvec2(entry, entry >> 8) & 0xFFu) * 0x1001u & 0x000F000Fu) * 0x41u & 3 * ONES;
+        uvec2 levels = 8 * ONES + ranks * 17 + (ranks >> 1 & ONES);
+        book[IS_IQ1 ? index : 2 * index] = IS_IQ1 ? ranks.x | ranks.y << 4 : levels.x;
+        if (IS_IQ2)
+            book[2 * index + 1] = levels.y;
+    } else {
+        uint pairs = (entry & 0xFF) | (entry & 0xFF00) << 8, ranks = (pairs | pairs << 4) & 7 * ONES;
+        book[index] = STORED == IQ3_S ? 2 * ranks + ONES : 8 * ranks + 4 * ONES + (ranks + ONES >> 2 & 2 * ONES);
+    }
+}
+
+// By the whole workgroup.
+void load_book() {
+    // -127 -104 -83 -65, -49 -35 -22 -10, 1 13 25 38, 53 69 89 113, each plus 128
+    const uvec4 levels = uvec4(0x3F2D1801u, 0x766A5D4Fu, 0xA6998D81u, 0xF1D9C5B5u);
+    if (IS_IQ4)
+        for (uint i = gl_LocalInvocationIndex; i < 16; i += THREADS)
+            book[i] = levels[i / 4] >> i % 4 * 8 & 0xFF;
+    if (BOOK_ENTRIES > 0)
+        for (uint i = gl_LocalInvocationIndex; i < BOOK_ENTRIES / 2; i += THREADS) {
+            uint both = CODE_BOOKS[BOOK_START / 2 + i];
+            store_entry(2 * i, both & 0xFFFF);
+            store_entry(2 * i + 1, both >> 16);
+        }
+    if (IS_IQ4 || BOOK_ENTRIES > 0)
+        barrier();
+}
+
+uvec4 non_linear(uvec4 codes) {
+    [[unroll]] for (uint i = 0; i < 4; i++) {
+        uvec4 at = bytes_of(codes[i]);
+        codes[i] = book[at.x] | book[at.y] << 8 | book[at.z] << 16 | book[at.w] << 24;
+    }
+    return codes;
+}
