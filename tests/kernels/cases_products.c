@@ -18,11 +18,12 @@ enum {
     LARGE = 1 << 9,     // x and the result pass 65504
     OUTLIERS = 1 << 10, // one channel of x in 500 is 100 times larger
     EXTREMES = 1 << 11, // rows that are constant, zero or not finite
+    X_NORM = 1 << 12,
 };
 
-static const char *const option_names[] = {"bias",    "gate",     "residual", "pair",
-                                           "x-scale", "x-scales", "w-scale",  "w-scales",
-                                           "views",   "large",    "outliers", "extremes"};
+static const char *const option_names[] = {"bias",     "gate",     "residual", "pair",  "x-scale",
+                                           "x-scales", "w-scale",  "w-scales", "views", "large",
+                                           "outliers", "extremes", "x-norm"};
 
 typedef struct {
     int rows, outputs, depth;
@@ -66,6 +67,8 @@ static product_step make_activations(check *t, product_case c, int x_rows, int c
         p.x.values = random_matrix(t, x, 0, stored_size);
         p.x.scale = random_scale(t, x_scaling, x_rows, size / stored_size);
     }
+    if (c.options & X_NORM)
+        p.x_norm = (norm){random_matrix(t, (shape){TYPE_F32, 1, c.depth, place}, 1, 0.3F), 0.25F};
     shape one_row = {TYPE_F32, 1, c.outputs, place};
     if (c.options & BIAS)
         p.bias = random_matrix(t, one_row, 0, 1);
@@ -244,6 +247,32 @@ void product_cases(check *t) {
         add_each_stored_type(t, 19);
 }
 
+static void time_matvec(check *t, product_case c, value_type type) {
+    case_extras extras = {.shift = c.outputs * type_bytes(type, c.depth)};
+    extras.distinct = copies_past_caches(t, extras.shift);
+    product_step p = make_activations(t, c, c.rows, 0);
+    shape all = {type, c.outputs * extras.distinct, c.depth, STORED};
+    p.w = random_weights(t, all, NO_SCALE, 1 / sqrtf((float)c.depth));
+    p.w.values.rows = c.outputs;
+    add_case_with(t, (step){.product = p}, extras, "true size %dx%dx%d %s%s", c.rows, c.outputs,
+                  c.depth, value_types[type].name, c.options & X_NORM ? " x-norm" : "");
+}
+
+static void time_matvecs(check *t) {
+    static const value_type others[] = {TYPE_Q4_0,  TYPE_Q5_K, TYPE_Q6_K,
+                                        TYPE_MXFP4, TYPE_Q2_K, TYPE_BF16};
+    time_matvec(t, (product_case){1, 128, 2048, X_NORM}, TYPE_F32);
+    if (is_software_gpu(t))
+        return;
+    time_matvec(t, (product_case){1, 4096, 2048, X_NORM}, TYPE_Q4_K);
+    time_matvec(t, (product_case){MATVEC_ROWS, 4096, 2048, X_NORM}, TYPE_Q4_K);
+    time_matvec(t, (product_case){1, 2048, 4096, RESIDUAL}, TYPE_Q4_K);
+    time_matvec(t, (product_case){1, 151936, 2048, X_NORM}, TYPE_Q6_K);
+    time_matvec(t, (product_case){1, 4096, 2880, X_NORM | BIAS}, TYPE_Q8_0);
+    for (size_t i = 0; i < COUNT(others); i++)
+        time_matvec(t, (product_case){1, 4096, 2048, X_NORM}, others[i]);
+}
+
 void matvec_cases(check *t) {
     static const product_case cases[] = {
         {1, 3, 4, BIAS},
@@ -253,15 +282,18 @@ void matvec_cases(check *t) {
         {MATVEC_ROWS, 300, 4100, BIAS | LARGE},
     };
     if (t->is_timing) {
-        timed_sizes s = sizes_to_time(t);
-        for (size_t i = 0; i < COUNT(timed_types); i++)
-            add_product(t, (product_case){1, s.hidden, s.width, BIAS}, timed_types[i], 0);
+        time_matvecs(t);
         return;
     }
     static const value_type types[] = {TYPE_F32, TYPE_BF16, TYPE_F16, TYPE_F8_E4M3, TYPE_BF16};
     for (int i = 0; i < (int)COUNT(cases); i++)
         add_product(t, cases[i], types[i], i);
     add_each_stored_type(t, 3);
+    add_product(t, (product_case){1, 130, 2048, X_NORM | PAIR}, TYPE_Q4_K, 0);
+    add_product(t, (product_case){1, 67, 2880, X_NORM | BIAS | RESIDUAL}, TYPE_Q8_0, 0);
+    add_product(t, (product_case){MATVEC_ROWS, 33, 100, X_NORM | VIEWS | LARGE}, TYPE_F32, 0);
+    if (is_cpu(t))
+        add_each_stored_type(t, 1);
 }
 
 typedef struct {

@@ -12,8 +12,23 @@ typedef struct {
     layout layout;
 } group_case;
 
-static void add_group_norm(check *t, group_case c, int choice) {
-    statistics_step g = {.groups = c.groups, .epsilon = 1e-6F};
+static matrix earlier_band(check *t, group_case c) {
+    matrix earlier = random_matrix(t, (shape){TYPE_F32, 2, c.cols, PADDED}, 0, 1);
+    int width = c.cols / c.groups;
+    for (int col = 0; col < c.cols; col++) {
+        int group = col / width;
+        float step_of_group = (float)(group % 5) * c.deviation;
+        set_element(t, &earlier, 0, col, c.mean + step_of_group);
+        set_element(t, &earlier, 1, col, c.deviation * (c.deviation + step_of_group));
+    }
+    return earlier;
+}
+
+// All bands but the last have no gamma.
+static void add_band(check *t, group_case c, int earlier_rows, bool is_last, int choice) {
+    statistics_step g = {.groups = c.groups, .epsilon = 1e-6F, .earlier_rows = earlier_rows};
+    if (earlier_rows)
+        g.earlier = earlier_band(t, c);
     shape x = {activation_type(t, choice), c.rows, c.cols, c.layout};
     g.x = random_matrix(t, x, c.mean, c.deviation);
     for (int row = 0; row < c.rows && c.drift != 0; row++)
@@ -21,12 +36,15 @@ static void add_group_norm(check *t, group_case c, int choice) {
             float shift = c.drift * ((float)row / (float)c.rows + (float)(col % 3));
             set_element(t, &g.x, row, col, get_element(t, &g.x, row, col) + shift);
         }
-    g.gamma = random_matrix(t, (shape){TYPE_F32, 1, c.cols, PADDED}, 1, 0.5F);
-    g.beta = random_matrix(t, (shape){TYPE_F32, 1, c.cols, PADDED}, 0, 1);
+    if (is_last) {
+        g.gamma = random_matrix(t, (shape){TYPE_F32, 1, c.cols, PADDED}, 1, 0.5F);
+        g.beta = random_matrix(t, (shape){TYPE_F32, 1, c.cols, PADDED}, 0, 1);
+    }
     g.out = blank_matrix(t, (shape){TYPE_F32, 2, c.cols, c.layout});
     g.scratch = scratch_for(t, &g.x);
-    add_case(t, (step){.statistics = g}, "%dx%d %s in %d groups around %g", c.rows, c.cols,
-             value_types[x.type].name, c.groups, c.mean);
+    add_case(t, (step){.statistics = g}, "%dx%d %s in %d groups around %g, after %d rows%s", c.rows,
+             c.cols, value_types[x.type].name, c.groups, c.mean, earlier_rows,
+             is_last ? "" : ", more to come");
 }
 
 void group_norm_cases(check *t) {
@@ -38,11 +56,15 @@ void group_norm_cases(check *t) {
     };
     if (t->is_timing) {
         int side = sizes_to_time(t).side / 2;
-        add_group_norm(t, (group_case){side * side, 256, 32, 1, 2, 0, PADDED}, 1);
+        add_band(t, (group_case){side * side, 256, 32, 1, 2, 0, PADDED}, 0, true, 1);
         return;
     }
     for (int i = 0; i < (int)COUNT(cases); i++)
-        add_group_norm(t, cases[i], i);
+        add_band(t, cases[i], 0, true, i);
+    add_band(t, cases[1], 0, false, 1);
+    add_band(t, cases[2], 50, false, 2);
+    add_band(t, cases[0], 20000000, false, 0);
+    add_band(t, cases[5], 1234, true, 5);
 }
 
 // The peak is planted in the last element, unless it is 0.

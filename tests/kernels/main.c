@@ -9,7 +9,7 @@
 static const char usage[] =
     "usage: check_kernels [--backend NAME] [--tier TIER] [--mask FEATURES] [--threads N]\n"
     "                     [--only PART_OF_KERNEL_NAME] [--case PART_OF_CASE_NAME]\n"
-    "                     [--time] [--seed N]\n";
+    "                     [--all-types] [--time] [--seed N]\n";
 
 static void (*const cases_of[OP_COUNT])(check *t) = {
     [OP_PRODUCT] = product_cases,
@@ -24,6 +24,10 @@ static void (*const cases_of[OP_COUNT])(check *t) = {
     [OP_PEAK] = peak_cases,
     [OP_SOFTMAX] = softmax_cases,
     [OP_TRANSPOSE] = transpose_cases,
+    [OP_FETCH] = fetch_cases,
+    [OP_EXPERTS] = experts_cases,
+    [OP_CACHED_ATTENTION] = cached_attention_cases,
+    [OP_DELTA_NET] = delta_net_cases,
 };
 
 typedef struct {
@@ -31,17 +35,17 @@ typedef struct {
     pumice_device_options device;
     const char *only_kernel, *only_case;
     unsigned long long seed;
-    bool wants_times;
+    bool wants_times, wants_all_types;
 } settings;
 
 typedef enum { PASSED, FAILED, SKIPPED, OUTCOMES } outcome;
 
 timed_sizes sizes_to_time(const check *t) {
-    if (strcmp(t->dev->info.kind, "software GPU") == 0)
+    if (is_software_gpu(t))
         return (timed_sizes){160, 256, 768, 32};
     if (strstr(t->kernel->name, "_amx"))
         return (timed_sizes){4128, 3840, 10240, 512};
-    if (strcmp(t->dev->info.kind, "CPU") == 0)
+    if (is_cpu(t))
         return (timed_sizes){288, 3840, 10240, 192};
     return (timed_sizes){4128, 3840, 10240, 1024};
 }
@@ -54,15 +58,11 @@ static bool read_number(const char *text, unsigned long long *number) {
 
 static bool read_settings(int argc, char **argv, settings *s) {
     static const struct option options[] = {
-        {"backend", required_argument, NULL, 'b'},
-        {"tier", required_argument, NULL, 'r'},
-        {"mask", required_argument, NULL, 'm'},
-        {"threads", required_argument, NULL, 'j'},
-        {"only", required_argument, NULL, 'o'},
-        {"case", required_argument, NULL, 'c'},
-        {"seed", required_argument, NULL, 's'},
-        {"time", no_argument, NULL, 't'},
-        {0},
+        {"backend", required_argument, NULL, 'b'}, {"tier", required_argument, NULL, 'r'},
+        {"mask", required_argument, NULL, 'm'},    {"threads", required_argument, NULL, 'j'},
+        {"only", required_argument, NULL, 'o'},    {"case", required_argument, NULL, 'c'},
+        {"seed", required_argument, NULL, 's'},    {"time", no_argument, NULL, 't'},
+        {"all-types", no_argument, NULL, 'a'},     {0},
     };
     *s = (settings){.program = argv[0], .only_kernel = "", .only_case = "", .seed = 1};
     unsigned long long threads = 0;
@@ -79,6 +79,8 @@ static bool read_settings(int argc, char **argv, settings *s) {
             s->only_case = optarg;
         else if (option == 't')
             s->wants_times = true;
+        else if (option == 'a')
+            s->wants_all_types = true;
         else if (option == '?' || !read_number(optarg, option == 's' ? &s->seed : &threads))
             return false;
     }
@@ -88,9 +90,9 @@ static bool read_settings(int argc, char **argv, settings *s) {
 
 static outcome check_row(check *t, const settings *s, const kernel *row) {
     const char *mask = s->device.mask;
-    snprintf(t->command, sizeof t->command, "%s --backend %s --tier %s%s%s --seed %llu --only %s",
+    snprintf(t->command, sizeof t->command, "%s --backend %s --tier %s%s%s%s --seed %llu --only %s",
              s->program, t->dev->info.name, t->dev->info.tier, mask ? " --mask " : "",
-             mask ? mask : "", s->seed, row->name);
+             mask ? mask : "", s->wants_all_types ? " --all-types" : "", s->seed, row->name);
     t->kernel = row;
     t->err = (error){0};
     t->cases_run = t->cases_failed = 0;
@@ -125,7 +127,7 @@ static bool check_rows(check *t, const settings *s) {
     bool is_usable;
     for (size_t i = 0; (row = t->dev->backend->kernel_at(t->dev, i, &is_usable)); i++) {
         t->usual_kernel = row->is_variant ? t->usual_kernel : row;
-        if (!strstr(row->name, s->only_kernel) || !cases_of[row->op])
+        if (!strstr(row->name, s->only_kernel))
             continue;
         if (!is_usable)
             printf("skip %-24s this device, tier and mask do not meet its needs\n", row->name);
@@ -145,11 +147,12 @@ int main(int argc, char **argv) {
     }
     setvbuf(stdout, NULL, _IOLBF, BUFSIZ);
 
-    check t = {.only_case = s.only_case};
+    check t = {.only_case = s.only_case, .wants_all_types = s.wants_all_types};
     t.dev = device_open(s.device.backend, &s.device, &t.err);
-    if (t.dev && strcmp(t.dev->info.kind, "CPU") == 0) {
+    if (t.dev && is_cpu(&t)) {
         pumice_device_options other = s.device;
         other.threads = s.device.threads == 1 ? 7 : 1;
+        t.counts_thread_time = s.device.threads == 1;
         t.twin = device_open(t.dev->info.name, &other, &t.err);
     }
     bool is_good = t.dev && !failed(&t.err);

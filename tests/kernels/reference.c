@@ -2,73 +2,62 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "check.h"
-
-// A few f32 operations, or one approximated function.
-static const double SLIP = 0x1p-20;
+#include "reference.h"
 
 double unit_roundoff(value_type type) {
     return type == TYPE_BF16 ? 0x1p-8 : type == TYPE_F16 ? 0x1p-11 : 0x1p-24;
 }
 
-// Of a sum in f32, relative to the sum of its terms' magnitudes.
-static double sum_error(double terms) {
-    return (16 + sqrt(terms)) * 0x1p-23;
-}
-
-static const float *row_of(const matrix *m, int row) {
-    return sample_row((sample *)(uintptr_t)m->at, m->rows == 1 ? 0 : row);
-}
-
-static double scale_of(const scaled_matrix *m, int row) {
-    return m->scale.rows ? row_of(&m->scale, 0)[m->scale.cols == 1 ? 0 : row] : 1;
-}
-
-static expectation plus(expectation a, double b) {
-    return (expectation){a.value + b, a.tolerance + SLIP * (fabs(a.value) + fabs(b)), false};
-}
-
-static expectation times(expectation a, double b) {
-    return (expectation){a.value * b, (a.tolerance + SLIP * fabs(a.value)) * fabs(b), false};
-}
-
-static expectation silu(expectation x) {
-    double value = x.value / (1 + exp(-x.value));
-    double slip = SLIP * (fabs(x.value) + fabs(value));
-    return (expectation){value, 1.1 * x.tolerance + slip, false};
-}
-
 // Products
 
-typedef struct {
-    double sum, magnitudes, squares;
-    double x_squares;
-} dot;
-
-static void add_dot(dot *d, const float *a, const float *b, int count) {
-    dot sums = *d;
+void add_dot(dot *d, const float *a, const float *b, int count) {
+    double sum = 0, magnitudes = 0, squares = 0, x_squares = 0;
+#pragma omp simd reduction(+ : sum, magnitudes, squares, x_squares)
     for (int i = 0; i < count; i++) {
         double term = (double)a[i] * b[i];
-        sums.sum += term;
-        sums.magnitudes += fabs(term);
-        sums.squares += term * term;
-        sums.x_squares += (double)a[i] * a[i];
+        sum += term;
+        magnitudes += fabs(term);
+        squares += term * term;
+        x_squares += (double)a[i] * a[i];
     }
-    *d = sums;
+    *d = (dot){d->sum + sum, d->magnitudes + magnitudes, d->squares + squares,
+               d->x_squares + x_squares};
 }
 
-static double rms_of(const matrix *m, int row) {
-    sample *s = (sample *)(uintptr_t)m->at;
-    sample_row(s, row);
-    return s->rms[row];
+float *normalised_row(check *t, const matrix *x, int row, const norm *n) {
+    float *values = NEW(float, x->cols, &t->err);
+    const float *from = row_of(x, row);
+    double factor = 1 / sqrt(pow(rms_of(x, row), 2) + n->epsilon);
+    for (int i = 0; values && i < x->cols; i++)
+        values[i] = n->gain.rows ? (float)(from[i] * factor * row_of(&n->gain, 0)[i]) : from[i];
+    return values;
 }
 
-static expectation finish_dot(const step *s, dot d, const scaled_matrix *w, int row, int col) {
+double largest_magnitude(const float *values, int count) {
+    double peak = 0;
+    for (int i = 0; i < count; i++)
+        peak = fmax(peak, fabsf(values[i]));
+    return peak;
+}
+
+// A row of x as it enters a product.
+typedef struct {
+    int index;
+    const float *values;
+    double peak;
+} x_row;
+
+static expectation finish_dot(const step *s, dot d, const scaled_matrix *w, x_row x, int col) {
+    int row = x.index;
     double tolerance = sum_error(w->values.cols) * d.magnitudes;
     bool is_rounded = w->values.type != s->kernel->operand || w->scale.rows;
     if (rounds_to_bytes(s->kernel)) // six deviations of the budget; verify.c holds their mean to it
         tolerance += 6 * BUDGET_OF_8_BITS * sqrt(w->values.cols) *
                      rms_of(&s->product.x.values, row) * rms_of(&w->values, col);
+    else if (rounds_x_to_bytes(s->kernel))
+        tolerance += error_of_bytes(x.peak) * sqrt(w->values.cols) * rms_of(&w->values, col);
+    else if (s->op == OP_MATVEC && s->kernel->operand != TYPE_F32)
+        tolerance += 8 * unit_roundoff(s->kernel->operand) * sqrt(d.squares);
     else if (rounds_to_int16(s->kernel)) // six deviations, in steps of 2^-15 of each row's length
         tolerance += 6 * sqrt(2.0 / 12) * 0x1p-15 * sqrt(d.x_squares * w->values.cols) *
                      rms_of(&w->values, col);
@@ -82,11 +71,10 @@ static expectation finish_dot(const step *s, dot d, const scaled_matrix *w, int 
     return times((expectation){d.sum, tolerance, false}, scale);
 }
 
-static expectation row_times_weights(const step *s, const scaled_matrix *w, int row, int col) {
-    const matrix *x = &s->product.x.values;
+static expectation row_times_weights(const step *s, const scaled_matrix *w, x_row x, int col) {
     dot d = {0};
-    add_dot(&d, row_of(x, row), row_of(&w->values, col), x->cols);
-    return finish_dot(s, d, w, row, col);
+    add_dot(&d, x.values, row_of(&w->values, col), w->values.cols);
+    return finish_dot(s, d, w, x, col);
 }
 
 static expectation window_times_weights(const step *s, int pixel, int col) {
@@ -104,17 +92,18 @@ static expectation window_times_weights(const step *s, int pixel, int col) {
             add_dot(&d, row_of(&p->x.values, y * v->width + x),
                     row_of(&p->w.values, col) + tap * round_up(channels, MATRIX_PAD), channels);
     }
-    return finish_dot(s, d, &p->w, 0, col);
+    return finish_dot(s, d, &p->w, (x_row){0}, col);
 }
 
-static expectation product_element(const step *s, int row, int col) {
+static expectation product_element(const step *s, x_row x, int col) {
+    int row = x.index;
     const product_step *p = &s->product;
     expectation y = s->op == OP_CONVOLUTION ? window_times_weights(s, row, col)
-                                            : row_times_weights(s, &p->w, row, col);
+                                            : row_times_weights(s, &p->w, x, col);
     if (y.is_left_alone)
         return y;
     if (p->up.values.rows) {
-        expectation opening = silu(y), up = row_times_weights(s, &p->up, row, col);
+        expectation opening = silu(y), up = row_times_weights(s, &p->up, x, col);
         y = times(opening, up.value);
         y.tolerance += (fabs(opening.value) + opening.tolerance) * up.tolerance;
     }
@@ -125,15 +114,22 @@ static expectation product_element(const step *s, int row, int col) {
     return p->residual.rows ? plus(y, row_of(&p->residual, row)[col]) : y;
 }
 
+static void expect_product(check *t, const step *s, int row, int first, int last,
+                           expectation *want) {
+    const matrix *x = &s->product.x.values;
+    float *values = s->op == OP_CONVOLUTION ? NULL : normalised_row(t, x, row, &s->product.x_norm);
+    x_row entering = {row, values, values ? largest_magnitude(values, x->cols) : 0};
+    for (int col = first; col < last && !failed(&t->err); col++)
+        want[col] = product_element(s, entering, col);
+    free(values);
+}
+
 // Weights
 
 // Decoders may order their few operations differently, so a difference of large terms is judged
 // by the row's magnitude.
 static double decoding_error(const scaled_matrix *in, int row) {
-    const float *values = row_of(&in->values, row);
-    double peak = 0;
-    for (int i = 0; i < in->values.cols; i++)
-        peak = fmax(peak, fabsf(values[i]));
+    double peak = largest_magnitude(row_of(&in->values, row), in->values.cols);
     return SLIP * peak * fabs(scale_of(in, row));
 }
 
@@ -158,7 +154,7 @@ static double scale_for_peak(double peak) {
     return peak > 0 ? fmax(ldexp(1, ilogb(peak) - 13), 0x1p-60) : 0x1p-60;
 }
 
-static void normalise(expectation *v, int span, double epsilon, bool is_centred) {
+void normalise(expectation *v, int span, double epsilon, bool is_centred) {
     if (is_centred) {
         double mean = 0, mean_error = 0;
         for (int i = 0; i < span; i++) {
@@ -181,7 +177,7 @@ static void normalise(expectation *v, int span, double epsilon, bool is_centred)
     }
 }
 
-static void rotate(expectation *v, int span, const float *angles, bool is_halves) {
+void rotate(expectation *v, int span, const float *angles, bool is_halves) {
     for (int j = 0; j < span / 2; j++) {
         expectation *a = &v[is_halves ? j : 2 * j], *b = is_halves ? a + span / 2 : a + 1;
         double cosine = angles[2 * j], sine = angles[2 * j + 1], first = a->value;
@@ -314,18 +310,28 @@ static void expect_attention(check *t, const step *s, int row, int first, int la
 
 static void expect_group(const statistics_step *g, int row, int start, int width,
                          expectation *want) {
-    double count = (double)g->x.rows * width, mean = 0, variance = g->epsilon;
+    double earlier = (double)g->earlier_rows * width, count = (double)g->x.rows * width + earlier;
+    double earlier_mean = g->earlier_rows ? row_of(&g->earlier, 0)[start] : 0;
+    double mean = earlier_mean * earlier / count, variance = 0;
     for (int r = 0; r < g->x.rows; r++)
         for (int i = start; i < start + width; i++)
             mean += row_of(&g->x, r)[i] / count;
+    if (g->earlier_rows)
+        variance = (row_of(&g->earlier, 1)[start] + pow(earlier_mean - mean, 2)) * earlier / count;
     for (int r = 0; r < g->x.rows; r++)
         for (int i = start; i < start + width; i++) {
             double difference = row_of(&g->x, r)[i] - mean;
             variance += difference * difference / count;
         }
     // Sums of plain squares would err by the square of this ratio.
-    double deviation = sqrt(variance), slip = sum_error(count) + SLIP * fabs(mean) / deviation / 4;
+    double deviation = sqrt(variance + g->epsilon);
+    double slip = sum_error(count) + SLIP * fabs(mean) / deviation / 4;
     for (int i = start; i < start + width; i++) {
+        if (!g->gamma.rows) {
+            want[i] = row ? (expectation){variance, 2 * slip * variance, false}
+                          : (expectation){mean, slip * (fabs(mean) + deviation), false};
+            continue;
+        }
         double a = row_of(&g->gamma, 0)[i] / deviation;
         expectation shift = {-mean * a, fabs(a) * slip * (fabs(mean) + deviation), false};
         want[i] =
@@ -391,8 +397,10 @@ void expect_row(check *t, const step *s, const matrix *out, int row, int first, 
     case OP_PRODUCT:
     case OP_MATVEC:
     case OP_CONVOLUTION:
-        for (int col = first; col < last; col++)
-            want[col] = product_element(s, row, col);
+        expect_product(t, s, row, first, last, want);
+        break;
+    case OP_EXPERTS:
+        expect_experts(t, s, row, first, last, want);
         break;
     case OP_DECODE:
     case OP_FILTER: {

@@ -7,11 +7,12 @@
 
 enum {
     GUARD_BYTES = 256,
-    VIEW_MARGIN = 24,  // columns
-    FRESH_ROWS = 251,  // a timed matrix repeats after this many rows
-    NAN_BYTE = 0xFF,   // in every floating-point type
-    LARGE_BYTE = 0x7B, // likewise; a maximum would hide a NaN
-    BLANK_BYTE = 0xFD, // makes a NaN that no input can pass on
+    VIEW_MARGIN = 24,     // columns
+    FRESH_ROWS = 251,     // a timed matrix repeats after this many rows
+    TILE_BYTES = 8 << 20, // of timed weights, written at a time
+    NAN_BYTE = 0xFF,      // in every floating-point type
+    LARGE_BYTE = 0x7B,    // likewise; a maximum would hide a NaN
+    BLANK_BYTE = 0xFD,    // makes a NaN that no input can pass on
 };
 
 value_type activation_type(const check *t, int choice) {
@@ -46,7 +47,7 @@ static void lay_out(const check *t, shape s, sample *made) {
     }
 }
 
-static sample *new_sample(check *t, shape s) {
+static sample *new_sample(check *t, shape s, int period) {
     sample *made = NEW(sample, 1, &t->err);
     sample **slot = LIST_ADD(&t->samples, &t->err); // NOLINT(bugprone-sizeof-expression): pointers
     if (!slot) {
@@ -55,16 +56,21 @@ static sample *new_sample(check *t, shape s) {
     }
     *slot = made;
     lay_out(t, s, made);
-    made->before = NEW(uint8_t, made->size, &t->err);
-    made->after = NEW(uint8_t, made->size, &t->err);
-    made->values = NEW(float, (size_t)s.rows *s.cols, &t->err);
-    made->rms = NEW(float, s.rows, &t->err);
-    made->is_decoded = NEW(bool, s.rows, &t->err);
+    made->period = period;
+    made->host_rows = s.rows;
+    if (period < s.rows)
+        made->host_rows = (int)MIN(s.rows, round_up(divide_up(TILE_BYTES, made->m.stride), period));
+    int64_t host_size = made->size - (s.rows - made->host_rows) * made->m.stride;
+    made->before = NEW(uint8_t, host_size, &t->err);
+    made->after = NEW(uint8_t, host_size, &t->err);
+    made->values = NEW(float, (size_t)period *s.cols, &t->err);
+    made->rms = NEW(float, period, &t->err);
+    made->is_decoded = NEW(bool, period, &t->err);
     made->memory = device_allocate(t->dev, made->size, &t->err);
     if (failed(&t->err))
         return NULL;
     made->m.at = made->memory->at + made->offset;
-    memset(made->before, NAN_BYTE, made->size);
+    memset(made->before, NAN_BYTE, host_size);
     return made;
 }
 
@@ -72,6 +78,8 @@ void free_samples(check *t) {
     for (size_t i = 0; i < t->samples.count; i++) {
         sample *s = t->samples.items[i];
         device_release(t->dev, s->memory);
+        device_release(t->dev, s->pinned);
+        file_unmap(&s->mapped);
         free(s->before);
         free(s->after);
         free(s->values);
@@ -93,7 +101,22 @@ static uint8_t *row_bytes(const sample *s, int row) {
     return s->before + s->offset + row * s->m.stride;
 }
 
+uint8_t *bytes_before(const sample *s, address at) {
+    return row_bytes(s, 0) + (int64_t)(at - s->m.at) % (s->period * s->m.stride);
+}
+
+void upload_sample(check *t, const sample *s) {
+    if (s->host_rows == s->m.rows) {
+        device_write(t->dev, s->memory, 0, s->before, s->size, &t->err);
+        return;
+    }
+    for (int row = 0; row < s->m.rows; row += s->host_rows)
+        device_write(t->dev, s->memory, s->offset + row * s->m.stride, row_bytes(s, 0),
+                     MIN(s->host_rows, s->m.rows - row) * s->m.stride, &t->err);
+}
+
 const float *sample_row(sample *s, int row) {
+    row %= s->period;
     float *values = s->values + (size_t)row * s->m.cols;
     if (s->is_decoded[row])
         return values;
@@ -131,7 +154,7 @@ float get_element(check *t, const matrix *m, int row, int col) {
 }
 
 matrix blank_matrix(check *t, shape s) {
-    sample *made = new_sample(t, s);
+    sample *made = new_sample(t, s, s.rows);
     if (!made)
         return (matrix){0};
     for (int64_t i = 0; i < made->size; i += 2)
@@ -144,12 +167,12 @@ static int fresh_rows(const check *t, int rows) {
 }
 
 static void repeat_rows(sample *s, int fresh) {
-    for (int row = fresh; row < s->m.rows; row++)
+    for (int row = fresh; row < s->host_rows; row++)
         memcpy(row_bytes(s, row), row_bytes(s, row - fresh), s->owned_row_bytes);
 }
 
 matrix random_matrix(check *t, shape s, float mean, float deviation) {
-    sample *made = new_sample(t, s);
+    sample *made = new_sample(t, s, s.rows);
     if (!made)
         return (matrix){0};
     int fresh = fresh_rows(t, s.rows);
@@ -171,7 +194,7 @@ matrix random_scale(check *t, scaling kind, int rows, float around) {
 }
 
 scaled_matrix random_weights(check *t, shape s, scaling kind, float rms) {
-    sample *made = new_sample(t, s);
+    sample *made = new_sample(t, s, fresh_rows(t, s.rows));
     if (!made)
         return (scaled_matrix){0};
     // A scale near 1 could be forgotten unseen.

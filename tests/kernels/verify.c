@@ -1,27 +1,15 @@
-// Runs cases, compares them with the reference, and times them.
+// Runs cases and compares them with the reference.
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/clock.h"
 #include "check.h"
 
-enum { SPOT_ROWS = 12, SPOT_COLS = 8, MIN_RUNS = 3, MAX_RUNS = 25 };
-static const double WARM_UP_SECONDS = 0.5, TIMING_SECONDS = 0.3;
+enum { SPOT_ROWS = 12, SPOT_ROWS_OF_EXPERTS = 2, SPOT_COLS = 8 };
 
-typedef struct {
-    int64_t compared, wrong;
-    double error_squares, value_squares;
-    struct {
-        double share, got;
-        expectation want;
-        int row, col;
-    } worst;
-} comparison;
-
-PRINTF_LIKE(3) static bool complain(const check *t, const check_case *c, const char *format, ...) {
+bool complain(const check *t, const check_case *c, const char *format, ...) {
     printf("FAIL %s, case '%s': ", t->kernel->name, c->name);
     va_list arguments;
     va_start(arguments, format);
@@ -31,10 +19,6 @@ PRINTF_LIKE(3) static bool complain(const check *t, const check_case *c, const c
     return false;
 }
 
-static sample *sample_of(const matrix *on_host) {
-    return (sample *)(uintptr_t)on_host->at;
-}
-
 // Vulkan lets a conversion to F16 round towards zero.
 static double storing_error(value_type type, double magnitude) {
     if (type == TYPE_F16)
@@ -42,24 +26,7 @@ static double storing_error(value_type type, double magnitude) {
     return unit_roundoff(type) * magnitude + 0x1p-126;
 }
 
-static void compare_element(const sample *out, int row, int col, expectation want, comparison *c) {
-    int64_t size = type_bytes(out->m.type, 1), at = out->offset + row * out->m.stride + col * size;
-    float got;
-    value_types[out->m.type].decode(out->after + at, &got, 1);
-    double share;
-    if (want.is_left_alone) {
-        share = memcmp(out->after + at, out->before + at, size) != 0 ? INFINITY : 0;
-        want.value = NAN;
-    } else if (isnan(want.value)) {
-        share = isfinite(got) ? INFINITY : 0;
-    } else {
-        double difference = isnan(got) ? INFINITY : fabs(got - want.value);
-        double rounding = storing_error(out->m.type, fabs(want.value) + want.tolerance);
-        share = difference <= rounding ? 0 : (difference - rounding) / want.tolerance;
-        want.tolerance += rounding;
-        c->error_squares += difference * difference;
-        c->value_squares += want.value * want.value;
-    }
+static void note_share(double share, float got, int row, int col, expectation want, comparison *c) {
     c->compared++;
     c->wrong += !(share <= 1);
     if (!(share <= c->worst.share)) {
@@ -71,6 +38,49 @@ static void compare_element(const sample *out, int row, int col, expectation wan
     }
 }
 
+void compare_value(float got, value_type type, int row, int col, expectation want, comparison *c) {
+    double share = 0;
+    if (isnan(want.value)) {
+        share = isfinite(got) ? INFINITY : 0;
+    } else if (!isinf(want.tolerance)) {
+        double difference = isnan(got) ? INFINITY : fabs(got - want.value);
+        double rounding = storing_error(type, fabs(want.value) + want.tolerance);
+        share = difference <= rounding ? 0 : (difference - rounding) / want.tolerance;
+        want.tolerance += rounding;
+        c->error_squares += difference * difference;
+        c->value_squares += want.value * want.value;
+    }
+    note_share(share, got, row, col, want, c);
+}
+
+void compare_element(const sample *out, int row, int col, expectation want, comparison *c) {
+    int64_t size = type_bytes(out->m.type, 1), at = out->offset + row * out->m.stride + col * size;
+    float got;
+    value_types[out->m.type].decode(out->after + at, &got, 1);
+    if (!want.is_left_alone) {
+        compare_value(got, out->m.type, row, col, want, c);
+        return;
+    }
+    bool has_changed = memcmp(out->after + at, out->before + at, size) != 0;
+    note_share(has_changed ? INFINITY : 0, got, row, col, (expectation){.value = NAN}, c);
+}
+
+static double relative_error(const comparison *c) {
+    return c->value_squares > 0 ? sqrt(c->error_squares / c->value_squares) : 0;
+}
+
+bool is_within_tolerance(check *t, const check_case *c, const comparison *result,
+                         const char *what) {
+    t->worst_error = fmax(t->worst_error, relative_error(result));
+    t->worst_share = fmax(t->worst_share, result->worst.share);
+    return !result->wrong || complain(t, c,
+                                      "%lld of %lld elements of %s are wrong; the worst is "
+                                      "[%d, %d] = %.8g, not %.8g +- %.2g",
+                                      (long long)result->wrong, (long long)result->compared, what,
+                                      result->worst.row, result->worst.col, result->worst.got,
+                                      result->worst.want.value, result->worst.want.tolerance);
+}
+
 // The first, the last, then any.
 static int spot(check *t, int index, int limit) {
     return index == 0 ? 0 : index == 1 ? limit - 1 : random_below(&t->random, limit);
@@ -79,7 +89,8 @@ static int spot(check *t, int index, int limit) {
 static bool has_right_values(check *t, const check_case *c, const matrix *out, int position) {
     comparison result = {0};
     expectation *want = NEW(expectation, out->cols, &t->err);
-    int rows = t->is_timing ? MIN(SPOT_ROWS, out->rows) : out->rows;
+    int spots = c->on_host.op == OP_EXPERTS ? SPOT_ROWS_OF_EXPERTS : SPOT_ROWS;
+    int rows = t->is_timing ? MIN(spots, out->rows) : out->rows;
     int cols = t->is_timing ? MIN(SPOT_COLS, out->cols) : out->cols;
     for (int i = 0; i < rows && !failed(&t->err); i++) {
         int row = t->is_timing ? spot(t, i, out->rows) : i;
@@ -89,25 +100,18 @@ static bool has_right_values(check *t, const check_case *c, const matrix *out, i
             compare_element(sample_of(out), row, col, want[col], &result);
     }
     free(want);
-    double relative =
-        result.value_squares > 0 ? sqrt(result.error_squares / result.value_squares) : 0;
-    t->worst_error = fmax(t->worst_error, relative);
-    t->worst_share = fmax(t->worst_share, result.worst.share);
-    if (!result.wrong && rounds_to_bytes(t->kernel) && !t->is_timing) {
-        // A gated pair multiplies two products, and SiLU is steeper than a line.
-        double budget = BUDGET_OF_8_BITS * (c->on_host.product.up.values.rows ? 1.6 : 1);
-        return relative <= budget ||
-               complain(t, c, "the relative error is %.2f%%, and the budget %.2f%%", 100 * relative,
-                        100 * budget);
-    }
-    return !result.wrong ||
-           complain(t, c,
-                    "%lld of %lld elements of matrix %d (%s, %d x %d) are wrong; the worst is "
-                    "[%d, %d] = %.8g, not %.8g +- %.2g",
-                    (long long)result.wrong, (long long)result.compared, position,
-                    value_types[out->type].name, out->rows, out->cols, result.worst.row,
-                    result.worst.col, result.worst.got, result.worst.want.value,
-                    result.worst.want.tolerance);
+    char what[64];
+    snprintf(what, sizeof what, "matrix %d (%s, %d x %d)", position, value_types[out->type].name,
+             out->rows, out->cols);
+    if (!is_within_tolerance(t, c, &result, what))
+        return false;
+    if (!rounds_to_bytes(t->kernel) || c->on_host.op != OP_PRODUCT || t->is_timing)
+        return true;
+    // A gated pair multiplies two products, and SiLU is steeper than a line.
+    double budget = BUDGET_OF_8_BITS * (c->on_host.product.up.values.rows ? 1.6 : 1);
+    return relative_error(&result) <= budget ||
+           complain(t, c, "the relative error is %.2f%%, and the budget %.2f%%",
+                    100 * relative_error(&result), 100 * budget);
 }
 
 // Checks every byte that the kernel does not own.
@@ -141,24 +145,38 @@ static bool is_right(check *t, check_case *c) {
         const matrix *m = list.items[i].m;
         bool is_written = list.items[i].is_written;
         sample *s = sample_of(m);
-        if (t->is_timing && !is_written)
+        if (t->is_timing && (!is_written || m == &c->on_host.scratch))
             continue;
         device_read(t->dev, s->memory, 0, s->after, s->size, &t->err);
         if (failed(&t->err))
             return false;
         is_good &= is_intact(t, c, s, is_written, i);
-        if (is_written && !is_scratch(&c->on_host, m))
+        if (is_written && !is_scratch(&c->on_host, m) && !c->extras.verify)
             is_good &= has_right_values(t, c, m, i);
     }
-    return is_good;
+    sample *remembered = c->extras.remembered;
+    if (remembered && !t->is_timing)
+        device_read(t->dev, remembered->memory, 0, remembered->after, remembered->size, &t->err);
+    return !failed(&t->err) && (!c->extras.verify || c->extras.verify(t, c)) && is_good;
 }
 
 static void upload(check *t, check_case *c) {
     step_matrices list = matrices_of(&c->on_host);
-    for (int i = 0; i < list.count; i++) {
-        sample *s = sample_of(list.items[i].m);
-        device_write(t->dev, s->memory, 0, s->before, s->size, &t->err);
-    }
+    for (int i = 0; i < list.count; i++)
+        if (!t->is_timing || list.items[i].m != &c->on_host.scratch)
+            upload_sample(t, sample_of(list.items[i].m));
+    if (c->extras.remembered)
+        upload_sample(t, c->extras.remembered);
+    if (c->extras.unlisted)
+        upload_sample(t, c->extras.unlisted);
+}
+
+static bool is_as_after_first_run(check *t, const sample *s) {
+    uint8_t *bytes = NEW(uint8_t, s->size, &t->err);
+    device_read(t->dev, s->memory, 0, bytes, s->size, &t->err);
+    bool is_same = failed(&t->err) || memcmp(s->after, bytes, s->size) == 0;
+    free(bytes);
+    return is_same;
 }
 
 // Runs the case again another way, which must give the same bytes.
@@ -171,50 +189,19 @@ static bool is_repeated_by(check *t, check_case *c, device *dev, const kernel *k
     device_run(dev, again, NULL, &t->err);
     device_discard(dev, again);
     step_matrices list = matrices_of(&c->on_host);
-    for (int i = 0; i < list.count && !failed(&t->err); i++) {
-        const sample *s = sample_of(list.items[i].m);
-        uint8_t *bytes = NEW(uint8_t, s->size, &t->err);
-        device_read(t->dev, s->memory, 0, bytes, s->size, &t->err);
-        bool differs = bytes && list.items[i].m != &c->on_host.scratch &&
-                       memcmp(s->after, bytes, s->size) != 0;
-        free(bytes);
-        if (differs)
+    for (int i = 0; i < list.count; i++) {
+        const matrix *m = list.items[i].m;
+        if (m != &c->on_host.scratch && !is_as_after_first_run(t, sample_of(m)))
             return complain(t, c, "matrix %d depends on %s", i, change);
     }
-    return true;
+    return !c->extras.remembered || is_as_after_first_run(t, c->extras.remembered) ||
+           complain(t, c, "what is remembered depends on %s", change);
 }
 
 static bool is_repeatable(check *t, check_case *c) {
     if (t->kernel->is_variant)
         return is_repeated_by(t, c, t->dev, t->usual_kernel, "the tiling");
     return !t->twin || is_repeated_by(t, c, t->twin, t->kernel, "the number of threads");
-}
-
-static int compare_numbers(const void *a, const void *b) {
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
-static void time_program(check *t, program *one_step, const check_case *c) {
-    double start = clock_seconds();
-    do
-        device_run(t->dev, one_step, NULL, &t->err);
-    while (!t->is_warm && clock_seconds() - start < WARM_UP_SECONDS && !failed(&t->err));
-    // A GPU slows down again while the next case is being made.
-    t->is_warm = !is_narrow(t);
-
-    double seconds[MAX_RUNS] = {0};
-    size_t runs = 0;
-    start = clock_seconds();
-    while (runs < MIN_RUNS || (runs < MAX_RUNS && clock_seconds() - start < TIMING_SECONDS))
-        device_run(t->dev, one_step, &seconds[runs++], &t->err);
-    if (failed(&t->err))
-        return;
-    qsort(seconds, runs, sizeof *seconds, compare_numbers);
-    double median = seconds[runs / 2], flops = step_flops(&c->on_device);
-    bool is_arithmetic = flops > 0 && c->on_device.op != OP_MATVEC;
-    double rate = is_arithmetic ? flops / 1e12 : step_bytes(&c->on_device) / 1e9;
-    printf("time %-24s %9.3f ms %9.4g %-7s  %s\n", t->kernel->name, median * 1e3, rate / median,
-           is_arithmetic ? "TFLOP/s" : "GB/s", c->name);
 }
 
 void run_cases(check *t) {
@@ -226,30 +213,27 @@ void run_cases(check *t) {
     }
     if (count) {
         program *recorded = device_record(t->dev, steps, count, &t->err);
-        if (t->is_timing)
-            time_program(t, recorded, t->cases.items);
-        else
-            device_run(t->dev, recorded, NULL, &t->err);
+        device_run(t->dev, recorded, NULL, &t->err);
         device_discard(t->dev, recorded);
     }
     for (size_t i = 0; i < count && !failed(&t->err); i++) {
         check_case *c = &t->cases.items[i];
         t->cases_run++;
         t->cases_failed += !is_right(t, c) || (!t->is_timing && !is_repeatable(t, c));
+        if (t->is_timing)
+            time_case(t, c);
     }
     free(steps);
     free_samples(t);
     t->cases.count = 0;
 }
 
-void add_case(check *t, step s, const char *format, ...) {
+__attribute__((format(printf, 4, 0))) static void
+queue_case(check *t, step s, case_extras extras, const char *format, va_list arguments) {
     s.op = t->kernel->op;
     s.kernel = t->kernel;
-    check_case made = {.on_device = s, .on_host = s};
-    va_list arguments;
-    va_start(arguments, format);
+    check_case made = {.on_device = s, .on_host = s, .extras = extras};
     vsnprintf(made.name, sizeof made.name, format, arguments);
-    va_end(arguments);
 
     if (!failed(&t->err) && strstr(made.name, t->only_case) &&
         t->dev->backend->accepts(t->dev, t->kernel, &s)) {
@@ -266,4 +250,18 @@ void add_case(check *t, step s, const char *format, ...) {
     }
     if (t->is_timing)
         run_cases(t);
+}
+
+void add_case(check *t, step s, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    queue_case(t, s, (case_extras){0}, format, arguments);
+    va_end(arguments);
+}
+
+void add_case_with(check *t, step s, case_extras extras, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    queue_case(t, s, extras, format, arguments);
+    va_end(arguments);
 }
