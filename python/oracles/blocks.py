@@ -55,6 +55,9 @@ def random_blocks(
     if type_name == "MXFP4":
         blocks[:, 0] = 127 + np.round(np.log2(deviations / FP4_RMS))
         return blocks
+    if type_name == "NVFP4":
+        blocks[:, :4] = gguf.quants.NVFP4.fp32_to_ue4m3(deviations / FP4_RMS)[:, None]
+        return blocks
     offset, has_minima = F16_SCALES[type_name]
     if has_minima and has_centred_groups:
         centre_groups(type_name, blocks)

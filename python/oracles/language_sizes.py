@@ -47,6 +47,11 @@ class LanguageModel:
         """How Qwen3.5 deals the pairs of channels out to its three axes."""
         return [len(range(axis, self.turned_channels // 2, 3)) for axis in range(3)]
 
+    @property
+    def second_norm(self) -> str:
+        is_recent = self.is_hybrid or self.architecture == "gpt-oss"
+        return "post_attention_norm" if is_recent else "ffn_norm"
+
     def is_recurrent(self, layer: int) -> bool:
         return self.is_hybrid and (layer + 1) % self.attention_interval != 0
 
@@ -174,8 +179,7 @@ def gguf_shapes(m: LanguageModel) -> dict[str, Shape]:
     shapes: dict[str, Shape] = {"token_embd.weight": (m.vocabulary, m.width)}
     if m.rope_scaling == "llama3":
         shapes["rope_freqs.weight"] = (m.head_size // 2,)
-    is_recent = m.is_hybrid or m.architecture == "gpt-oss"
-    norms = ["attn_norm.weight", "post_attention_norm.weight" if is_recent else "ffn_norm.weight"]
+    norms = ["attn_norm.weight", f"{m.second_norm}.weight"]
     for layer in range(m.layers):
         mixer = delta_net_shapes(m) if m.is_recurrent(layer) else attention_shapes(m)
         block = mixer | feed_forward_shapes(m) | {name: (m.width,) for name in norms}
