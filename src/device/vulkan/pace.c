@@ -40,31 +40,46 @@ double step_work(const step *s) {
     return step_flops(s) + WORK_PER_BYTE * step_bytes(s) + WORK_PER_LAUNCH;
 }
 
-static double work_between(const gpu_program *p, size_t index, cursor start, cursor end) {
-    return p->tasks.items[index].unit_work * (double)units_between(p, index, start, end).count;
+static double unit_seconds(const gpu *g, const task *t) {
+    return t->unit_seconds > 0 ? t->unit_seconds : g->paces[t->pace] * t->unit_work;
 }
 
 double expected_seconds(const gpu *g, const gpu_program *p, cursor start, cursor end) {
     double seconds = 0;
     for (size_t i = start.task; i < tasks_before(end); i++)
-        seconds += g->paces[p->tasks.items[i].pace] * work_between(p, i, start, end);
+        seconds +=
+            unit_seconds(g, &p->tasks.items[i]) * (double)units_between(p, i, start, end).count;
     return seconds;
 }
 
-// Which kernel took the time is unknown, so each is only credited with having taken no more than
-// all of it. That errs towards short submissions, which cost little.
-void paces_learn(gpu *g, const gpu_program *p, cursor start, cursor end, double seconds,
-                 bool is_exact) {
-    double work[PACE_COUNT] = {0};
-    for (size_t i = start.task; i < tasks_before(end); i++)
-        work[p->tasks.items[i].pace] += work_between(p, i, start, end);
-    double slowness = is_exact ? MAX(seconds / expected_seconds(g, p, start, end), 1) : 1;
-    for (size_t i = start.task; i < tasks_before(end) && seconds > 0; i++) {
+// Which kernel took the time is unknown, so each is credited only with having taken no more than
+// all of it. That errs towards short submissions, and only in a program's first run.
+static void learn_kernels(gpu *g, const gpu_program *p, cursor start, cursor end, double least,
+                          double most) {
+    double work[PACE_COUNT] = {0}, expected = 0;
+    for (size_t i = start.task; i < tasks_before(end); i++) {
+        const task *t = &p->tasks.items[i];
+        double done = t->unit_work * (double)units_between(p, i, start, end).count;
+        work[t->pace] += done;
+        expected += done * g->paces[t->pace];
+    }
+    double slowness = MAX(least / expected, 1);
+    for (size_t i = start.task; i < tasks_before(end); i++) {
         int index = p->tasks.items[i].pace;
         if (work[index] > 0)
-            g->paces[index] = MIN(g->paces[index] * slowness, seconds / work[index]);
+            g->paces[index] = MIN(g->paces[index] * slowness, most / work[index]);
         work[index] = 0;
     }
+}
+
+void paces_learn(gpu *g, gpu_program *p, cursor start, cursor end, double least, double most) {
+    if (most <= 0)
+        return;
+    learn_kernels(g, p, start, end, least, most);
+    double expected = expected_seconds(g, p, start, end);
+    double correction = MIN(MAX(expected, least), most) / expected;
+    for (task *t = p->tasks.items + start.task; t < p->tasks.items + tasks_before(end); t++)
+        t->unit_seconds = unit_seconds(g, t) * correction;
 }
 
 // The end of the first of the equal slices into which the rest of a task must be cut.

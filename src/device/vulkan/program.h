@@ -15,6 +15,7 @@ typedef struct {
     const launch *launch; // NULL for a fetch
     int64_t units, across;
     double unit_work;
+    double unit_seconds;    // its share of the time that its batch took; 0 before it has run
     int pace;               // its index in the device's
     bool is_first, is_last; // of its step's passes
 
@@ -105,9 +106,8 @@ void tasks_arrange(gpu *g, gpu_program *p, error *err);
 int pace_index(const step *s, int pass);
 double step_work(const step *s);
 double expected_seconds(const gpu *g, const gpu_program *p, cursor start, cursor end);
-// The tasks took at most this long, or exactly so.
-void paces_learn(gpu *g, const gpu_program *p, cursor start, cursor end, double seconds,
-                 bool is_exact);
+// The tasks took between `least` and `most` seconds.
+void paces_learn(gpu *g, gpu_program *p, cursor start, cursor end, double least, double most);
 // The next segment, without commands.
 segment segment_cut(const gpu *g, const gpu_program *p, cursor start);
 // Whether it was cut for paces that have since proved far off.

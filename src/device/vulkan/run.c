@@ -11,7 +11,8 @@ static const double LONGEST_SPIN_SECONDS = 0.015;
 // Segments that together take about as long as one may.
 typedef struct {
     cursor start, end;
-    double start_time; // no later than when the device began it
+    double submit_time;
+    double start_time; // when the batch before it was seen to end, if that is later
     ticket computed, fetched;
 } batch;
 
@@ -66,17 +67,19 @@ static void advance(player *pl, double spin_seconds, error *err) {
     bool was_busy = ticket_wait(pl->g, b->fetched, spin_seconds, err);
     was_busy |= ticket_wait(pl->g, b->computed, spin_seconds, err);
     double now = clock_seconds();
+    // A host that woke late has missed the start, and must not take the device for much faster.
+    double seconds = now - b->start_time, most = MAX(seconds, (now - b->submit_time) / 2);
     if (b->computed.queue && !failed(err))
-        paces_learn(pl->g, pl->p, b->start, b->end, now - b->start_time, was_busy);
+        paces_learn(pl->g, pl->p, b->start, b->end, was_busy ? seconds : 0, most);
     pl->earlier = pl->later;
-    pl->earlier.start_time = was_busy ? now : pl->later.start_time;
-    pl->later = (batch){.start = pl->later.end, .end = pl->later.end, .start_time = now};
+    pl->earlier.start_time = was_busy ? now : pl->later.submit_time;
+    pl->later = (batch){pl->later.end, pl->later.end, .submit_time = now};
 }
 
 static void play(player *pl, error *err) {
     gpu *g = pl->g;
     gpu_program *p = pl->p;
-    double start = pl->later.start_time = clock_seconds(), batch_seconds = 0;
+    double start = pl->later.submit_time = clock_seconds(), batch_seconds = 0;
     double spin_seconds = p->seconds < LONGEST_SPIN_SECONDS ? LONGEST_SPIN_SECONDS : 0;
     if (p->has_fetches)
         pl->written = copies_submit(g, VK_NULL_HANDLE, NULL, err);
