@@ -27,8 +27,9 @@ enum { MATVEC_ROWS = 8 };
 
 // The rows of x are the pixels of an image, `width` to a line. Point (i, j) of the output grid
 // sums over taps (a, b) of pixel (i * stride + a - pad_top, j * stride + b - pad_left), zero
-// outside the image. It is pixel (i * out_step + out_top, j * out_step + out_left) of an output
-// (and residual) that has grid_width * out_step pixels to a line; other pixels are left alone.
+// outside the image; a band that has its border has a pad_top of 0 or -1. It is pixel (i * out_step
+// + out_top, j * out_step + out_left) of an output (and residual) that has grid_width * out_step
+// pixels to a line; other pixels are left alone.
 typedef struct {
     int height, width;
     int size, stride, pad_top, pad_left;

@@ -48,44 +48,43 @@ const char *pumice_bench_model_name(size_t index) {
     return index < COUNT(models) ? models[index].name : NULL;
 }
 
-static stage compile_stage(const bench *b, module m, error *err) {
+static stage write_stage(const bench *b, const network *net, error *err) {
     const diffusion_family *family = b->model->family;
     int multiple = family->cell_pixels * family->patch;
     latent_shape latent = {family->channels,
                            (int)round_up(b->options->height, multiple) / family->cell_pixels,
                            (int)round_up(b->options->width, multiple) / family->cell_pixels};
     int rows = MAX(PROMPT_TOKENS, family->text_length), taps[MAX_TAPS];
-    if (m.net->role == ROLE_DIFFUSION)
-        return denoiser_compile(m, latent, rows, err);
-    if (m.net->role == ROLE_VAE)
-        return decoder_compile(m, latent, err);
-    int tap_count = encoder_taps(family, m.net, taps);
-    return encoder_compile(m, rows, PROMPT_TOKENS, taps, tap_count, err);
+    if (net->role == ROLE_DIFFUSION)
+        return denoiser_stage(net, latent, rows, err);
+    if (net->role == ROLE_VAE)
+        return decoder_stage(net, latent, err);
+    int tap_count = encoder_taps(family, net, taps);
+    return encoder_stage(net, rows, PROMPT_TOKENS, taps, tap_count, err);
 }
 
-static void write_random(const stage *s, tensor input, error *err) {
-    size_t count = input ? (size_t)input->rows * (size_t)input->cols : 0;
-    float *values = count ? NEW(float, count, err) : NULL;
+static feed random_feed(tensor input, arena *pool, error *err) {
+    size_t count = (size_t)input->rows * (size_t)input->cols;
+    float *values = ARENA_NEW(pool, float, count, err);
     random_source source = {count};
     for (size_t i = 0; values && i < count; i++)
         values[i] = random_bell(&source);
-    if (values)
-        plan_write(s->plan, input, values, err);
-    free(values);
+    return (feed){input, values, EVERY_DEVICE, .is_unchanged = true};
 }
 
 static int by_value(const void *a, const void *b) {
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
-static double median_run(plan *p, int repeats, error *err) {
+static double median_run(runner *r, const run_order *order, int repeats, error *err) {
+    runner_prepare(r, err);
     double seconds[MAX_REPEATS], start = clock_seconds();
     do
-        plan_run(p, err);
+        runner_run(r, order, err);
     while (!failed(err) && clock_seconds() - start < WARM_UP_SECONDS);
     for (int i = 0; i < repeats; i++) {
         start = clock_seconds();
-        plan_run(p, err);
+        runner_run(r, order, err);
         seconds[i] = clock_seconds() - start;
     }
     qsort(seconds, (size_t)repeats, sizeof *seconds, by_value);
@@ -96,22 +95,32 @@ static int slowest_first(const void *a, const void *b) {
     return by_value(&((const pumice_timing *)b)->seconds, &((const pumice_timing *)a)->seconds);
 }
 
-static void report_stage(const bench *b, const char *name, plan *p, error *err) {
+static double bytes_held(const fitting *f) {
+    int64_t bytes = 0;
+    for (int i = 0; i < f->where.device_count; i++)
+        bytes += f->needs[i].work + f->needs[i].weights[WEIGHT_RESIDENT];
+    return (double)bytes;
+}
+
+static void report_stage(const bench *b, const char *name, runner *r, run_order order, error *err) {
+    pumice_timing whole = {name, .calls = 1,
+                           .seconds = median_run(r, &order, b->options->repeats, err)};
+    if (failed(err))
+        return;
+    whole.bytes = bytes_held(runner_fitting(r));
     size_t count, kernel_count = 0;
-    const step *steps = plan_repeated_steps(p, &count);
-    pumice_timing whole = {name, .calls = 1, .seconds = median_run(p, b->options->repeats, err),
-                           .bytes = (double)(plan_weight_bytes(p) + plan_work_bytes(p))};
-    double *seconds = NEW(double, count, err);
-    plan_run_timed(p, seconds, err);
+    const step *steps = plan_repeated_steps(runner_plan(r, order.output), &count);
+    double *seconds = order.seconds = NEW(double, count, err);
+    runner_attempt(r, &order, err);
 
     pumice_timing kernels[MAX_KERNELS];
     for (size_t i = 0; i < count && !failed(err); i++) {
+        const char *kernel_name = steps[i].kernel ? steps[i].kernel->name : "transfer";
         size_t k = 0;
-        while (k < kernel_count && kernels[k].kernel != steps[i].kernel->name)
+        while (k < kernel_count && kernels[k].kernel != kernel_name)
             k++;
         if (k == kernel_count)
-            kernels[kernel_count++] =
-                (pumice_timing){.stage = name, .kernel = steps[i].kernel->name};
+            kernels[kernel_count++] = (pumice_timing){.stage = name, .kernel = kernel_name};
         kernels[k].calls++;
         kernels[k].seconds += seconds[i];
         kernels[k].flops += step_flops(&steps[i]);
@@ -127,24 +136,27 @@ static void report_stage(const bench *b, const char *name, plan *p, error *err) 
         b->report(&kernels[k], b->context);
 }
 
-static void bench_stage(const bench *b, network_role role, const char *name, device *dev,
+static void bench_stage(const bench *b, network_role role, const char *name, const site *where,
                         error *err) {
     int layers = role == ROLE_VAE ? 0 : b->options->layers;
     checkpoint *file =
         failed(err) ? NULL : checkpoint_synthetic(b->model->networks[role], b->type, layers, err);
     const network *net = file ? checkpoint_network(file, role, err) : NULL;
-    if (net) {
-        stage s = compile_stage(b, (module){net, dev}, err);
-        residency *weights = residency_create(dev, net, err);
-        plan_load(s.plan, weights, err);
-        write_random(&s, s.input, err);
-        write_random(&s, s.text, err);
-        write_random(&s, s.time, err);
-        if (!failed(err))
-            report_stage(b, name, s.plan, err);
-        stage_free(&s);
-        residency_free(weights);
-    }
+    stage s = net ? write_stage(b, net, err) : (stage){0};
+    runner *r = stages_fit(&(module){net, *where}, &s, 1, 1, err);
+    runner_foresee(r, err);
+
+    arena pool = {0};
+    const tensor inputs[] = {s.input, s.text, s.time};
+    feed feeds[COUNT(inputs)];
+    size_t count = 0;
+    for (; count < COUNT(inputs) && inputs[count]; count++)
+        feeds[count] = random_feed(inputs[count], &pool, err);
+    if (!failed(err))
+        report_stage(b, name, r, (run_order){s.output, feeds, .feed_count = count}, err);
+    arena_free(&pool);
+    runner_free(r);
+    stage_free(&s);
     checkpoint_close(file);
 }
 
@@ -169,7 +181,7 @@ void pumice_bench(const pumice_bench_options *options, pumice_timing_function *r
     for (size_t i = 0; b.model && i < COUNT(stages); i++) {
         if (options->stage && strcmp(options->stage, stages[i].name) != 0)
             continue;
-        bench_stage(&b, stages[i].role, stages[i].name, devices.of[stages[i].role].devices[0], err);
+        bench_stage(&b, stages[i].role, stages[i].name, &devices.of[stages[i].role], err);
         is_any_timed = true;
     }
     if (!is_any_timed && options->stage)

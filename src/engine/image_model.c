@@ -87,7 +87,7 @@ pumice_image_model *pumice_image_model_open(const pumice_model_options *options,
         p->tokens = tokenizer_open(options->tokenizer, p->modules[ROLE_TEXT_ENCODER].net, err);
     model->devices = placement_open(&options->devices, err);
     for (int role = 0; role < ROLE_COUNT; role++)
-        p->modules[role].dev = model->devices.of[role].devices[0];
+        p->modules[role].where = model->devices.of[role];
     if (!failed(err))
         return model;
     pumice_image_model_close(model);
@@ -115,4 +115,11 @@ pumice_picture *pumice_draw(pumice_image_model *model, const pumice_image_reques
     pumice_image_request resolved = *request;
     pumice_image_resolve(model, &resolved, err);
     return failed(err) ? NULL : draw(&model->pipeline, &resolved, err);
+}
+
+size_t pumice_image_plan(pumice_image_model *model, const pumice_image_request *request,
+                         pumice_stage_plan *plans, size_t capacity, pumice_error *err) {
+    pumice_image_request resolved = *request;
+    pumice_image_resolve(model, &resolved, err);
+    return failed(err) ? 0 : draw_plan(&model->pipeline, &resolved, plans, capacity, err);
 }

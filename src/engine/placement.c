@@ -44,11 +44,6 @@ static const struct {
     {"detector", ABSENT_MODULE},
 };
 
-const char *role_name(network_role role) {
-    static const char *const names[] = {"diffusion model", "text encoder", "VAE"};
-    return names[role];
-}
-
 // KEY=VALUE, or a bare VALUE, in lower case and without blanks.
 typedef struct {
     const char *text; // as it was given

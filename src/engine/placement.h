@@ -1,8 +1,7 @@
 // Which devices run which module, where its weights wait, and how much memory it may take.
 #pragma once
 
-#include "plan/site.h"
-#include "weights/checkpoint.h"
+#include "image/stages.h"
 
 typedef struct {
     site of[ROLE_COUNT];
@@ -17,6 +16,3 @@ placement placement_open(const pumice_device_options *options, error *err);
 // ROLE_TEXT_ENCODER.
 placement placement_open_one(const pumice_device_options *options, network_role role, error *err);
 void placement_close(placement *p);
-
-// "diffusion model", "text encoder" or "VAE"
-const char *role_name(network_role role);

@@ -29,8 +29,8 @@ tensor graph_add(graph *g, node n) {
     *added = n;
     added->graph = g;
     added->id = g->node_count++;
-    added->varies = n.varies || (n.a && n.a->varies) || (n.b && n.b->varies);
-    added->varies = added->varies || (n.c && n.c->varies);
+    for (int i = 0; i < MAX_OPERANDS; i++)
+        added->varies = added->varies || (n.operands[i] && n.operands[i]->varies);
     return added;
 }
 

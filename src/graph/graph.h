@@ -38,7 +38,25 @@ typedef enum {
     NODE_GROUP_STATISTICS, // two rows that normalise a in `size` groups, with gamma b and beta c
     NODE_SOFTMAX,
     NODE_TRANSPOSE,
+
+    // As device/language_steps.h defines them, with the operands that language_words.h lists.
+    NODE_EXPERTS,
+    NODE_CACHED_ATTENTION,
+    NODE_DELTA_NET,
+
+    NODE_TRANSFER, // a, from another device
 } node_kind;
+
+enum { MAX_OPERANDS = 12 };
+
+// What only the nodes of language models have.
+typedef struct {
+    int chosen, hidden, pitch;
+    float limit;
+    int window, key_heads;
+    value_type cache_type;
+    bool turns_pairs, is_gated, is_key_cyclic, is_one_sequence;
+} language_form;
 
 // An image is a matrix with a row for each pixel and a column for each channel.
 typedef struct node {
@@ -47,7 +65,12 @@ typedef struct node {
     node_kind kind;
     int rows, cols;
     int width; // pixels to a line of an image; else 0
-    tensor a, b, c;
+    union {
+        struct {
+            tensor a, b, c, d;
+        };
+        tensor operands[MAX_OPERANDS]; // any may be NULL
+    };
 
     int first_row, first_col;
     int span, size;
@@ -58,6 +81,13 @@ typedef struct node {
     bool varies;        // depends on an input that changes with every run
     const float *values;
     const weight *stored; // for other kinds, the weight that gave it its width, for messages
+    language_form form;
+
+    // The planner works on copies of the nodes. It may give a product an RMS norm of a, with gain d
+    // and epsilon `number`; a convolution an `a` with `first_row` lines above its own; and group
+    // statistics the mean and variance d of `first_row` earlier rows, or no b and c.
+    tensor origin; // the model's own node
+    int device;
 } node;
 
 struct graph {

@@ -2,24 +2,12 @@
 
 #include <math.h>
 
-// The scores of a wide head are made for this many query-key pairs at a time.
-enum { SCORES_AT_ONCE = 1 << 26, LARGEST_HEAD = 128, HEAD_MULTIPLE = 16 };
+#include "graph/checks.h"
 
-static const char *origin(tensor x) {
-    return x->stored ? x->stored->stored_name : "the input";
-}
-
-static void require_fit(bool fits, tensor x, tensor y) {
-    if (!fits)
-        fail(x->graph->err, "the shapes do not fit: [%d, %d] from %s against [%d, %d] from %s",
-             x->rows, x->cols, origin(x), y->rows, y->cols, origin(y));
-}
-
-static void require_multiple(tensor x, int count, int multiple) {
-    if (multiple <= 0 || count % multiple)
-        fail(x->graph->err, "the width %d, from %s, is not a multiple of %d", count, origin(x),
-             multiple);
-}
+// The scores of a wide head are made for this many query-key pairs at a time, but for enough
+// queries to fill a GPU.
+enum { SCORES_AT_ONCE = 1 << 26, LEAST_QUERIES_AT_ONCE = 1024 };
+enum { LARGEST_HEAD = 128, HEAD_MULTIPLE = 16 };
 
 static node like(tensor x, node_kind kind) {
     return (node){.kind = kind,
@@ -254,7 +242,7 @@ tensor wide_attention(tensor q, tensor k, tensor v) {
     q = scaled(q, 1 / sqrtf((float)q->cols));
 
     tensor out = NULL;
-    int rows_at_once = MAX(SCORES_AT_ONCE / k->rows, 256);
+    int rows_at_once = MAX(SCORES_AT_ONCE / k->rows, LEAST_QUERIES_AT_ONCE);
     for (int first = 0; first < q->rows; first += rows_at_once) {
         tensor scores = product(rows_of(q, first, MIN(rows_at_once, q->rows - first)), k);
         node part =

@@ -20,3 +20,5 @@ void request_resolve(const pipeline *p, pumice_image_request *request, error *er
 
 // The request has been resolved.
 pumice_picture *draw(const pipeline *p, const pumice_image_request *request, error *err);
+size_t draw_plan(const pipeline *p, const pumice_image_request *request, pumice_stage_plan *plans,
+                 size_t capacity, error *err);

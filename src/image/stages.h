@@ -1,13 +1,13 @@
-// The three networks of a picture, each compiled for one size and run on the host's arrays.
+// The three networks of a picture, each written for one size and run on the host's arrays.
 #pragma once
 
 #include "models/model.h"
-#include "plan/plan.h"
+#include "plan/runner.h"
 
-// A network and the device that runs it.
+// A network and where it runs.
 typedef struct {
     const network *net;
-    device *dev;
+    site where;
 } module;
 
 typedef struct {
@@ -18,26 +18,33 @@ static inline size_t latent_count(latent_shape shape) {
     return (size_t)shape.channels * (size_t)shape.height * (size_t)shape.width;
 }
 
-// Compiling checks every weight and allocates nothing on the device; load `plan` before running.
+// Writing a stage checks every weight.
 typedef struct {
     graph *graph;
-    plan *plan;
     tensor input, text, time, output;
     latent_shape latent;
+    bool has_text; // from an earlier run
 } stage;
 
-void stage_free(stage *s);
+void stage_free(stage *s); // after its runner
+
+// "diffusion model", "text encoder" or "VAE"
+const char *role_name(network_role role);
+
+// Fits stages of one network to its devices, and allocates nothing there.
+runner *stages_fit(const module *m, const stage *stages, int count, int least_pieces, error *err);
 
 // Token ids to the encoder's states, [output->rows, output->cols].
-stage encoder_compile(module m, int rows, int valid_rows, const int *taps, int tap_count,
-                      error *err);
-void encoder_run(stage *s, const int32_t *ids, float *states, error *err);
+stage encoder_stage(const network *net, int rows, int valid_rows, const int *taps, int tap_count,
+                    error *err);
+void encoder_run(runner *r, const stage *s, const int32_t *ids, float *states, error *err);
 
-// A noisy latent, [channels, height, width], to its velocity: noise minus picture.
-stage denoiser_compile(module m, latent_shape latent, int text_rows, error *err);
-void denoiser_set_text(stage *s, const float *states, error *err);
-void denoiser_run(stage *s, const float *latent, float sigma, float *velocity, error *err);
+// A noisy latent, [channels, height, width], to its velocity: noise minus picture. A stage is given
+// the same text in all its runs.
+stage denoiser_stage(const network *net, latent_shape latent, int text_rows, error *err);
+void denoiser_run(runner *r, stage *s, const float *text, const float *latent, float sigma,
+                  float *velocity, error *err);
 
 // A finished latent to [output->rows, 3] values of about -1 to 1.
-stage decoder_compile(module m, latent_shape latent, error *err);
-void decoder_run(stage *s, const float *latent, float *pixels, error *err);
+stage decoder_stage(const network *net, latent_shape latent, error *err);
+void decoder_run(runner *r, const stage *s, const float *latent, float *pixels, error *err);

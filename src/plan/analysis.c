@@ -2,49 +2,26 @@
 
 #include <stdlib.h>
 
-// Depth first from the output, so that the order does not depend on the order in which a compiler
-// evaluated a model's arguments, and each value is made shortly before it is read.
-static void order_nodes(analysis *a, tensor *stack) {
-    int depth = 0;
-    stack[depth++] = a->output;
-    plan_of(a, a->output)->uses = 1;
-    // Until a node has its turn, `turn` counts the operands that have been visited.
-    while (depth) {
-        tensor t = stack[depth - 1];
-        node_plan *p = plan_of(a, t);
-        const tensor operands[] = {t->a, t->b, t->c};
-        if (p->turn == COUNT(operands)) {
-            p->turn = a->count;
-            a->order[a->count++] = t;
-            depth--;
-            continue;
-        }
-        tensor operand = operands[p->turn++];
-        if (operand && plan_of(a, operand)->uses++ == 0)
-            stack[depth++] = operand;
-    }
-}
-
-analysis analyse(const device *dev, tensor output, error *err) {
-    size_t count = (size_t)output->graph->node_count;
-    analysis a = {.dev = dev, .output = output};
-    a.nodes = NEW(node_plan, count, err);
-    a.order = NEW(tensor, count, err);
-    tensor *stack = NEW(tensor, count, err);
-    if (stack) {
-        order_nodes(&a, stack);
-        fuse(&a);
-        choose_kernels(&a, err);
-    }
+analysis analyse(device *const *devices, const listing *l, error *err) {
+    analysis a = {.devices = devices, .order = l->nodes.items, .count = (int)l->nodes.count};
+    a.nodes = NEW(node_plan, l->nodes.count, err);
+    if (!a.nodes)
+        return a;
+    a.output = a.order[a.count - 1];
+    plan_of(&a, a.output)->uses = 1;
+    for (int i = 0; i < a.count; i++)
+        for (int j = 0; j < MAX_OPERANDS; j++)
+            if (a.order[i]->operands[j])
+                plan_of(&a, a.order[i]->operands[j])->uses++;
+    fuse(&a);
+    choose_kernels(&a, err);
     if (!failed(err))
         choose_storage(&a);
-    free(stack);
     return a;
 }
 
 void analysis_free(analysis *a) {
     free(a->nodes);
-    free(a->order);
 }
 
 window window_of(tensor convolution, int phase) {
@@ -56,16 +33,18 @@ window window_of(tensor convolution, int phase) {
                 .stride = 1,
                 .pad_top = pad,
                 .pad_left = pad,
-                .grid_height = height,
+                .grid_height = convolution->rows / image->width,
                 .grid_width = image->width,
                 .out_step = 1};
     if (convolution->doubles_first) {
         w.size = w.out_step = 2;
+        w.grid_height /= 4;
         w.out_top = phase / 2;
         w.out_left = phase % 2;
         w.pad_top = 1 - w.out_top;
         w.pad_left = 1 - w.out_left;
     }
+    w.pad_top -= convolution->first_row;
     return w;
 }
 
@@ -87,6 +66,7 @@ static step product_shape(const device *dev, const node_plan *p) {
     step s = {.op = OP_PRODUCT};
     s.product = (product_step){.x.values = shape_of(t->a),
                                .w.values = shape_of(t->b),
+                               .x_norm.gain = shape_of(t->d),
                                .up.values = shape_of(p->up ? p->up->b : NULL),
                                .out = shape_of(t)};
     if (t->kind == NODE_CONVOLUTION) {
@@ -118,10 +98,11 @@ void choose_kernels(analysis *a, error *err) {
             fail(err, "a norm over %d values is past the limit of %d", t->span, MAX_ROW_SPAN);
         if (p->is_folded || (!p->product && t->kind != NODE_ATTENTION))
             continue;
-        step shape = p->product ? product_shape(a->dev, p) : attention_shape(t);
-        p->kernel = device_kernel_for(a->dev, &shape);
+        const device *dev = device_of(a, t);
+        step shape = p->product ? product_shape(dev, p) : attention_shape(t);
+        p->kernel = device_kernel_for(dev, &shape);
         if (!p->kernel)
-            fail(err, "%s has no kernel for a result of shape [%d, %d]", a->dev->info.name, t->rows,
+            fail(err, "%s has no kernel for a result of shape [%d, %d]", dev->info.name, t->rows,
                  t->cols);
     }
 }

@@ -1,9 +1,8 @@
-// What the planner decides about each node before it writes a step: its turn, the step that it is
+// What the planner decides about each node before it writes a step: the step that it is
 // folded into, its kernel, and where and how its value is kept.
 #pragma once
 
-#include "device/device.h"
-#include "graph/graph.h"
+#include "plan/arrangement.h"
 
 typedef enum {
     FORMAT_UNREAD,
@@ -14,10 +13,9 @@ typedef enum {
     FORMAT_F16_BY_ROW, // under a scale for each row
     FORMAT_F16_WHOLE,  // under one scale
     FORMAT_I8,         // rotated, under a scale for each row
-} format;
+} value_format;
 
 typedef struct {
-    int turn; // its index in `order`
     int uses;
     bool is_folded; // computed inside a later node's step
 
@@ -34,24 +32,24 @@ typedef struct {
     tensor home;
     int home_row, home_col;
     bool is_shared; // something lies inside it
-    format wanted, kept;
+    value_format wanted, kept;
 } node_plan;
 
 typedef struct {
-    const device *dev;
+    device *const *devices;
     tensor output;
     node_plan *nodes; // by id
-    tensor *order;    // operands come before their readers
+    const tensor *order;
     int count;
 } analysis;
 
 // A tensor that a step reads, and the format in which its kernel wants it.
 typedef struct {
     tensor source;
-    format as;
+    value_format as;
 } reading;
 
-analysis analyse(const device *dev, tensor output, error *err);
+analysis analyse(device *const *devices, const listing *l, error *err);
 void analysis_free(analysis *a);
 
 // The parts of analyse().
@@ -63,13 +61,12 @@ static inline node_plan *plan_of(const analysis *a, tensor t) {
     return &a->nodes[t->id];
 }
 
-static inline bool is_row_node(tensor t) {
-    return t->kind >= NODE_REPEAT && t->kind <= NODE_ROPE_HALVES;
+static inline const device *device_of(const analysis *a, tensor t) {
+    return a->devices[t->device];
 }
 
-// Given by the host, not computed.
-static inline bool is_given(tensor t) {
-    return t->kind >= NODE_INPUT && t->kind <= NODE_VECTOR;
+static inline bool is_language_node(tensor t) {
+    return t->kind >= NODE_EXPERTS && t->kind <= NODE_DELTA_NET;
 }
 
 // How the step that ends in `t` reads its matrix operands: x and w, or q, k and v.

@@ -20,6 +20,7 @@ static bool fold_gated_pair(analysis *a, tensor t, tensor activated, tensor up) 
         return false;
     tensor gate = activated->a;
     if (!is_bare_product(a, gate, t) || !is_bare_product(a, up, t) || gate->a != up->a ||
+        gate->d != up->d || gate->number != up->number ||
         gate->b->stored->type != up->b->stored->type)
         return false;
     plan_of(a, t)->product = gate;
@@ -119,9 +120,8 @@ void fuse(analysis *a) {
         if (is_row_node(t) && !plan_of(a, t)->product && !plan_of(a, t)->is_folded) {
             join_chain(a, t);
         } else {
-            close_chain(a, t->a);
-            close_chain(a, t->b);
-            close_chain(a, t->c);
+            for (int j = 0; j < MAX_OPERANDS; j++)
+                close_chain(a, t->operands[j]);
         }
     }
 }

@@ -16,3 +16,8 @@ typedef LIST(int64_t) buffer_sizes;
 
 // No buffer is larger than `limit`, except to hold a single block that is.
 buffer_sizes layout_blocks(block *blocks, size_t count, int64_t limit, error *err);
+
+int64_t total_bytes(const buffer_sizes *sizes);
+
+// Makes `sizes` large enough to serve in place of `other`.
+void grow_to_hold(buffer_sizes *sizes, const buffer_sizes *other, error *err);

@@ -1,16 +1,31 @@
-// Which of a network's weights are on a device, and where. Several plans may share them.
+// What a network holds on its devices for all of its plans: weights, and memory to work in. The
+// plans share that, since they run one at a time.
 #pragma once
 
-#include "device/device.h"
-#include "weights/checkpoint.h"
+#include "plan/arrangement.h"
+#include "plan/layout.h"
 
 typedef struct residency residency;
 
-residency *residency_create(device *dev, const network *net, error *err);
+typedef struct {
+    const weight *stored;
+    int device;
+    bool is_repeated; // read in every run, not only in hoisted work
+} weight_use;
+
+// The arrangement must outlive it.
+residency *residency_create(const arrangement *where, const network *net, error *err);
 void residency_free(residency *r);
 
-// Copies to the device, in their stored type, those of `weights` that are not there yet.
-void residency_bring(residency *r, const weight *const *weights, size_t count, error *err);
-address residency_address(const residency *r, const weight *w);
+// Copies those that are not there yet to their device, or to pinned memory, in their stored type.
+void residency_bring(residency *r, const weight_use *uses, size_t count, error *err);
+address residency_address(const residency *r, int dev_index, const weight *w);
+void residency_set_source(const residency *r, int dev_index, const weight *w, fetch_step *fetch);
 
-int64_t weight_bytes(const weight *w);
+// Makes a device's work buffers at least this large. If any moves, the generation changes.
+void residency_provide_work(residency *r, int dev_index, const buffer_sizes *sizes, error *err);
+buffer *residency_work(const residency *r, int dev_index, size_t index);
+int residency_generation(const residency *r);
+
+// Takes a weight that has been read out of the process's memory, if the arrangement asks for that.
+void spare_host(const arrangement *where, const weight *w);

@@ -22,3 +22,14 @@ typedef struct {
     waiting_place waits;
     bool never_steps_down; // nothing is cut into pieces, and WAIT_ANYWHERE is WAIT_NOWHERE
 } site;
+
+// Sets what its devices ask, while they work, whether to stop.
+static inline void site_watch(const site *s, pumice_stop_function *should_stop, void *context) {
+    for (int i = 0; i <= s->device_count; i++) {
+        device *dev = i < s->device_count ? s->devices[i] : s->host;
+        if (dev) {
+            dev->should_stop = should_stop;
+            dev->stop_context = context;
+        }
+    }
+}

@@ -1,7 +1,7 @@
 // Where each value is kept, and in what format: the one that its readers want, if they agree.
 #include "plan/analysis.h"
 
-static format plain_format(value_type type) {
+static value_format plain_format(value_type type) {
     return type == TYPE_F32 ? FORMAT_F32 : type == TYPE_BF16 ? FORMAT_BF16 : FORMAT_F16;
 }
 
@@ -38,10 +38,10 @@ static void put_inside(analysis *a, tensor t, tensor home, int row, int col) {
 }
 
 // The one format in which a node can be made, if there is such a limit.
-static format fixed_format(const analysis *a, tensor t) {
-    if (is_given(t) || t->kind == NODE_GROUP_STATISTICS)
+static value_format fixed_format(const analysis *a, tensor t) {
+    if (is_given(t) || t->kind == NODE_GROUP_STATISTICS || t->kind == NODE_TRANSFER)
         return FORMAT_F32;
-    return t->kind == NODE_TRANSPOSE ? plain_format(a->dev->narrow_type) : FORMAT_UNREAD;
+    return t->kind == NODE_TRANSPOSE ? plain_format(device_of(a, t)->narrow_type) : FORMAT_UNREAD;
 }
 
 // A part is computed straight into its join where it can be; otherwise the join copies it.
@@ -50,7 +50,7 @@ static void place_part(analysis *a, tensor join, tensor part, int row, int col) 
         put_inside(a, part, join, row, col);
 }
 
-static format agreed(format a, format b) {
+static value_format agreed(value_format a, value_format b) {
     if (!a || a == b)
         return b;
     if (a == FORMAT_F32 || b == FORMAT_F32)
@@ -58,7 +58,7 @@ static format agreed(format a, format b) {
     return a == FORMAT_ANY || b == FORMAT_ANY ? FORMAT_ANY : FORMAT_BF16;
 }
 
-static void want(analysis *a, tensor t, format as) {
+static void want(analysis *a, tensor t, value_format as) {
     if (!t)
         return;
     node_plan *p = plan_of(a, outermost(a, t));
@@ -83,17 +83,18 @@ static void note_readings(analysis *a, tensor t) {
         want(a, plan_of(a, t->b)->home == t && t->a != t->b ? NULL : t->b, FORMAT_ANY);
     } else if (t->kind == NODE_GROUP_STATISTICS) {
         want(a, t->a, FORMAT_ANY);
-    } else if (t->kind == NODE_SOFTMAX) {
-        want(a, t->a, FORMAT_F32);
+    } else if (t->kind == NODE_SOFTMAX || t->kind == NODE_TRANSFER || is_language_node(t)) {
+        for (int i = 0; i < MAX_OPERANDS; i++)
+            want(a, t->operands[i], FORMAT_F32);
     } else if (t->kind == NODE_TRANSPOSE) {
-        want(a, t->a, plain_format(a->dev->narrow_type));
+        want(a, t->a, plain_format(device_of(a, t)->narrow_type));
     }
 }
 
 // What cannot be made in the wanted format is kept in one with f32's range, and converted.
-static format kept_format(const analysis *a, tensor t) {
+static value_format kept_format(const analysis *a, tensor t) {
     const node_plan *p = plan_of(a, t);
-    format narrow = plain_format(a->dev->narrow_type);
+    value_format narrow = plain_format(device_of(a, t)->narrow_type);
     if (fixed_format(a, t))
         return fixed_format(a, t);
     switch (p->wanted) {

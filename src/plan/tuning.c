@@ -46,7 +46,8 @@ static const kernel *member(const device *dev, const step *s, size_t index) {
 }
 
 static bool has_choice(const device *dev, const step *s) {
-    return step_flops(s) > 0 && member(dev, s, 1);
+    bool is_timed = s->op == OP_PRODUCT || s->op == OP_CONVOLUTION || s->op == OP_ATTENTION;
+    return is_timed && member(dev, s, 1);
 }
 
 // Prompts of nearly the same length share a finding.

@@ -43,6 +43,10 @@ typedef struct {
     bool is_mapped;       // `bytes` lie in a file, so file_give_back may be used on them
 } weight;
 
+static inline int64_t weight_bytes(const weight *w) {
+    return w->rows * type_bytes(w->type, w->cols);
+}
+
 // Decodes whole rows, scale applied.
 void weight_decode(const weight *w, int first_row, int rows, float *values);
 

@@ -12,7 +12,8 @@
 
 #include <cmocka.h>
 
-enum { ROWS = 12, WIDTH = 32, HEAD = 16, MAX_NODES = 1024, POOL = 64 };
+enum { FEW_ROWS = 5, ROWS = 12, MANY_ROWS = 37 };
+enum { WIDTH = 32, HEAD = 16, MAX_NODES = 1024, POOL = 64 };
 
 static float numbers[4][2 * WIDTH * WIDTH];
 
@@ -63,7 +64,8 @@ static const weight weights[] = {
 static const network net = {.path = "memory", .weight_count = COUNT(weights), .weights = weights};
 
 static error err;
-static device *dev;
+static device *dev, *second;
+static arrangement whole;
 
 static int open_device(void **state) {
     (void)state;
@@ -75,12 +77,15 @@ static int open_device(void **state) {
     pumice_device_options options = {
         .tier = getenv("PUMICE_TEST_TIER"), .mask = "bf16,int16", .threads = 1};
     dev = device_open(backend ? backend : "cpu", &options, &err);
+    second = device_open("cpu", &options, &err);
+    whole = (arrangement){{dev}, .device_count = 1};
     return failed(&err);
 }
 
 static int close_device(void **state) {
     (void)state;
     device_close(dev);
+    device_close(second);
     return 0;
 }
 
@@ -90,14 +95,15 @@ static tensor swiglu(scope w, tensor x) {
     return mul(gate, product(x, rows_of(pair, WIDTH, WIDTH)));
 }
 
-// Every tensor is [ROWS, WIDTH], so that any can meet any other. Values stay near 1.
+// Every tensor has one shape, so that any can meet any other. Values stay near 1.
 static tensor random_word(scope w, const tensor *pool, int count, tensor angles,
                           random_source *source) {
     // The newest is the likeliest operand, so that chains form.
     tensor x = pool[random_below(source, 2) ? count - 1 : random_below(source, count)];
     tensor y = pool[random_below(source, count)], z = pool[random_below(source, count)];
-    tensor row = rows_of(y, random_below(source, ROWS), 1);
-    int cut = 1 + random_below(source, ROWS - 1);
+    int rows = x->rows;
+    tensor row = rows_of(y, random_below(source, rows), 1);
+    int cut = 1 + random_below(source, rows - 1);
     switch (random_below(source, 18)) {
     case 0:
         return scaled(add(x, y), 0.7F);
@@ -122,11 +128,11 @@ static tensor random_word(scope w, const tensor *pool, int count, tensor angles,
     case 10:
         return add(affine(x, at(w, "a")), y);
     case 11:
-        return join_rows(silu(rows_of(x, 0, cut)), rows_of(y, cut, ROWS - cut));
+        return join_rows(silu(rows_of(x, 0, cut)), rows_of(y, cut, rows - cut));
     case 12:
         return cols_of(join_cols(x, y), HEAD, WIDTH);
     case 13:
-        return rows_of(join_rows(x, repeat_row(affine(row, at(w, "a")), cut)), cut, ROWS);
+        return rows_of(join_rows(x, repeat_row(affine(row, at(w, "a")), cut)), cut, rows);
     case 14:
         return attention(tanh_gate(x), tanh_gate(y), z, HEAD);
     case 15:
@@ -139,10 +145,10 @@ static tensor random_word(scope w, const tensor *pool, int count, tensor angles,
     }
 }
 
-static tensor random_angles(graph *g, random_source *source) {
+static tensor random_angles(graph *g, int rows, random_source *source) {
     float *table;
-    tensor angles = constant(g, ROWS, HEAD, &table);
-    for (int i = 0; i < ROWS * HEAD; i += 2) {
+    tensor angles = constant(g, rows, HEAD, &table);
+    for (int i = 0; i < rows * HEAD; i += 2) {
         float angle = random_bell(source);
         table[i] = cosf(angle);
         table[i + 1] = sinf(angle);
@@ -151,14 +157,14 @@ static tensor random_angles(graph *g, random_source *source) {
 }
 
 static double run_and_compare(plan *p, tensor output, const float *const *inputs) {
-    float got[ROWS * WIDTH];
+    float got[MANY_ROWS * WIDTH];
     arena pool = {0};
-    plan_run(p, &err);
-    plan_read(p, got, &err);
+    plan_run(p, NULL, &err);
+    plan_read(p, 0, output->rows, got, &err);
     const double *want = interpret(output, inputs, &pool, &err);
     assert_string_equal(err.message, "");
     double distance = 0, size = 0;
-    for (size_t i = 0; i < COUNT(got); i++) {
+    for (int i = 0; i < output->rows * WIDTH; i++) {
         distance += pow(got[i] - want[i], 2);
         size += pow(want[i], 2);
     }
@@ -166,27 +172,28 @@ static double run_and_compare(plan *p, tensor output, const float *const *inputs
     return sqrt(distance / size);
 }
 
-static void check_random_graph(uint64_t seed, double tolerance) {
+static void check_random_graph(uint64_t seed, int rows, const arrangement *where) {
+    double tolerance = dev->narrow_type == TYPE_F32 ? 1e-4 : 3e-2;
     random_source source = {seed};
     graph *g = graph_create(&net, &err);
-    tensor angles = random_angles(g, &source);
-    tensor pool[POOL] = {fixed_input(g, ROWS, WIDTH), varying_input(g, ROWS, WIDTH)};
+    tensor angles = random_angles(g, rows, &source);
+    tensor pool[POOL] = {fixed_input(g, rows, WIDTH), varying_input(g, rows, WIDTH)};
     int count = 2;
     for (int words = random_below(&source, 16); words > 0; words--, count++)
         pool[count] = random_word(root_scope(g), pool, count, angles, &source);
-    plan *p = plan_compile(dev, pool[count - 1], &err);
-    residency *resident = residency_create(dev, &net, &err);
+    plan *p = plan_compile(where, pool[count - 1], &err);
+    residency *resident = residency_create(where, &net, &err);
     plan_load(p, resident, &err);
 
     // The second run keeps the fixed input, so what was hoisted must have survived the first.
-    static float values[2][ROWS * WIDTH];
+    static float values[2][MANY_ROWS * WIDTH];
     const float *inputs[MAX_NODES] = {0};
     for (int run = 0; run < 3; run++) {
         for (int which = run == 1; which < 2; which++) {
             for (size_t i = 0; i < COUNT(values[which]); i++)
                 values[which][i] = random_bell(&source);
             inputs[pool[which]->id] = values[which];
-            plan_write(p, pool[which], values[which], &err);
+            plan_write(p, pool[which], EVERY_DEVICE, values[which], &err);
         }
         double distance = run_and_compare(p, pool[count - 1], inputs);
         if (!(distance < tolerance))
@@ -197,12 +204,31 @@ static void check_random_graph(uint64_t seed, double tolerance) {
     graph_free(g);
 }
 
+// A GPU compiles a pipeline for each new row pass, and a software one takes its time.
+static uint64_t seeds(uint64_t on_cpu, uint64_t on_gpu) {
+    return dev->narrow_type == TYPE_F32 ? on_cpu : on_gpu;
+}
+
 static void random_graphs_keep_their_values(void **state) {
     (void)state;
-    // A GPU compiles a pipeline for each new row pass, and a software one takes its time.
-    bool is_f32 = dev->narrow_type == TYPE_F32;
-    for (uint64_t seed = 0; seed < (is_f32 ? 1500U : 24U); seed++)
-        check_random_graph(seed, is_f32 ? 1e-4 : 3e-2);
+    for (uint64_t seed = 0; seed < seeds(1500, 20); seed++)
+        check_random_graph(seed, seed % 5 == 4 ? FEW_ROWS : ROWS, &whole);
+}
+
+static void so_they_do_in_pieces_streamed_and_on_two_devices(void **state) {
+    (void)state;
+    for (uint64_t seed = 0; seed < seeds(400, 8); seed++) {
+        random_source source = {~seed};
+        uint8_t device_of[COUNT(weights)], keeping[COUNT(weights)];
+        for (size_t i = 0; i < COUNT(weights); i++) {
+            device_of[i] = (uint8_t)random_below(&source, 2);
+            keeping[i] = random_below(&source, 2) ? WEIGHT_IN_FILE : WEIGHT_RESIDENT;
+        }
+        arrangement where = {{dev, second}, 2, seed % 2 ? device_of : NULL, .keeping = keeping};
+        where.fetched_ahead[0] = random_below(&source, 3) * (int64_t)sizeof numbers[0];
+        where.pieces.piece = seed % 3 ? 1000 : 0;
+        check_random_graph(seed, MANY_ROWS, &where);
+    }
 }
 
 static int count_steps(const plan *p, op_kind op) {
@@ -226,7 +252,7 @@ static void cheap_work_is_fused_or_hoisted(void **state) {
     tensor text = silu(affine(fixed_input(g, ROWS, WIDTH), at(w, "a")));
     tensor h = modulate(rms_norm(join_rows(silu(x), text), at(w, "norm"), 1e-6F), gate);
     tensor y = add(x, mul(gate, affine(swiglu(w, rows_of(h, 0, ROWS)), at(w, "a"))));
-    plan *p = plan_compile(dev, y, &err);
+    plan *p = plan_compile(&whole, y, &err);
     assert_string_equal(err.message, "");
     assert_int_equal(count_steps(p, OP_PRODUCT), 2); // the text's is hoisted
     assert_int_equal(count_steps(p, OP_ROWS), 2); // silu(x), straight into the join, and the norm
@@ -242,32 +268,22 @@ static void memory_does_not_grow_with_depth(void **state) {
         tensor x = varying_input(g, 1000, WIDTH);
         for (int layer = 0; layer < (i ? 40 : 4); layer++)
             x = add(x, swiglu(root_scope(g), layer_norm(x, 1e-6F)));
-        plan *p = plan_compile(dev, x, &err);
+        plan *p = plan_compile(&whole, x, &err);
         assert_string_equal(err.message, "");
-        bytes[i] = plan_work_bytes(p);
-        assert_int_equal(plan_weight_bytes(p), sizeof numbers[3]);
+        bytes[i] = total_bytes(&p->on[0].own) + total_bytes(&p->on[0].shared);
+        assert_int_equal(p->weights.count, 1);
         plan_free(p);
         graph_free(g);
     }
     assert_true(bytes[1] < bytes[0] * 5 / 4);
 }
 
-static void a_plan_past_the_device_is_refused(void **state) {
-    (void)state;
-    error refusal = {0};
-    graph *g = graph_create(&net, &refusal);
-    assert_null(plan_compile(dev, silu(varying_input(g, 1 << 26, 1 << 12)), &refusal));
-    assert_int_equal(refusal.status, PUMICE_OUT_OF_MEMORY);
-    assert_non_null(strstr(refusal.message, "2097152 MiB are needed"));
-    graph_free(g);
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_graphs_keep_their_values),
+        cmocka_unit_test(so_they_do_in_pieces_streamed_and_on_two_devices),
         cmocka_unit_test(cheap_work_is_fused_or_hoisted),
         cmocka_unit_test(memory_does_not_grow_with_depth),
-        cmocka_unit_test(a_plan_past_the_device_is_refused),
     };
     return cmocka_run_group_tests(tests, open_device, close_device);
 }

@@ -32,19 +32,20 @@ static outcome multiply(const char *precision_name, value_type type, int outputs
     graph *g = graph_create(&net, &err);
     tensor input = varying_input(g, ROWS, DEPTH);
     tensor output = product(input, weight_matrix(root_scope(g), "w"));
-    plan *p = plan_compile(dev, output, &err);
+    const arrangement where = {{dev}, .device_count = 1};
+    plan *p = plan_compile(&where, output, &err);
     assert_string_equal(err.message, "");
     size_t count;
     const step *steps = plan_repeated_steps(p, &count);
     outcome result = {.is_8_bit = steps[count - 1].kernel->is_8_bit};
 
-    residency *resident = residency_create(dev, &net, &err);
+    residency *resident = residency_create(&where, &net, &err);
     arena pool = {0};
     if (type == TYPE_F32 && outputs == OUTPUTS) {
         plan_load(p, resident, &err);
-        plan_write(p, input, x, &err);
-        plan_run(p, &err);
-        plan_read(p, got, &err);
+        plan_write(p, input, EVERY_DEVICE, x, &err);
+        plan_run(p, NULL, &err);
+        plan_read(p, 0, ROWS, got, &err);
         const double *want = interpret(output, (const float *[]){x}, &pool, &err);
         assert_string_equal(err.message, "");
         double distance = 0, size = 0;

@@ -47,28 +47,27 @@ static void run(module m, char **arguments, const char *output_path, error *err)
     stage s;
     if (m.net->role == ROLE_TEXT_ENCODER) {
         int tap_count = numbers(arguments[2], taps, MAX_TAPS);
-        s = encoder_compile(m, numbers(arguments[0], ids, MAX_IDS), number(arguments[1]), taps,
-                            tap_count, err);
+        s = encoder_stage(m.net, numbers(arguments[0], ids, MAX_IDS), number(arguments[1]), taps,
+                          tap_count, err);
     } else {
         latent = file_map(arguments[0], err);
         latent_shape shape = latent_of(m.net, number(arguments[1]), number(arguments[2]), err);
-        s = m.net->role == ROLE_VAE ? decoder_compile(m, shape, err)
-                                    : denoiser_compile(m, shape, number(arguments[4]), err);
+        s = m.net->role == ROLE_VAE ? decoder_stage(m.net, shape, err)
+                                    : denoiser_stage(m.net, shape, number(arguments[4]), err);
     }
-    residency *weights = residency_create(m.dev, m.net, err);
-    plan_load(s.plan, weights, err);
+    runner *r = stages_fit(&m, &s, 1, 1, err);
     size_t count = failed(err) ? 0 : (size_t)s.output->rows * (size_t)s.output->cols;
     float *result = NEW(float, count, err);
 
     const float *x = floats_of(&latent, latent_count(s.latent), err);
     if (m.net->role == ROLE_TEXT_ENCODER) {
-        encoder_run(&s, ids, result, err);
+        encoder_run(r, &s, ids, result, err);
     } else if (m.net->role == ROLE_VAE) {
-        decoder_run(&s, x, result, err);
+        decoder_run(r, &s, x, result, err);
     } else if (result) {
         text = file_map(arguments[3], err);
-        denoiser_set_text(&s, floats_of(&text, (size_t)s.text->rows * s.text->cols, err), err);
-        denoiser_run(&s, x, strtof(arguments[5], NULL), result, err);
+        const float *states = floats_of(&text, (size_t)s.text->rows * s.text->cols, err);
+        denoiser_run(r, &s, states, x, strtof(arguments[5], NULL), result, err);
     }
 
     new_file out = file_create(output_path, err);
@@ -78,21 +77,22 @@ static void run(module m, char **arguments, const char *output_path, error *err)
     free(result);
     file_unmap(&latent);
     file_unmap(&text);
+    runner_free(r);
     stage_free(&s);
-    residency_free(weights);
 }
 
 static void check(module m, error *err) {
     stage s;
     if (m.net->role == ROLE_TEXT_ENCODER) {
-        s = encoder_compile(m, 512, 512, (int[]){network_count(m.net, "layers")}, 1, err);
+        s = encoder_stage(m.net, 512, 512, (int[]){network_count(m.net, "layers")}, 1, err);
     } else {
         bool is_vae = m.net->role == ROLE_VAE;
         int cell =
             is_vae ? autoencoder_format(m.net, err).cell_pixels : family_of(m.net)->cell_pixels;
         latent_shape shape = latent_of(m.net, 1024 / MAX(cell, 1), 1024 / MAX(cell, 1), err);
-        s = is_vae ? decoder_compile(m, shape, err) : denoiser_compile(m, shape, 512, err);
+        s = is_vae ? decoder_stage(m.net, shape, err) : denoiser_stage(m.net, shape, 512, err);
     }
+    runner_free(stages_fit(&m, &s, 1, 1, err));
     for (size_t i = 0; i < m.net->weight_count && !failed(err); i++)
         if (!s.graph->is_used[i])
             printf("unused %s\n", m.net->weights[i].name);
@@ -124,9 +124,10 @@ int main(int count, char **arguments) {
                         count == FIRST_ARGUMENT + modes[role].arguments;
         const network *net = is_check || is_asked ? checkpoint_network(file, role, &err) : NULL;
         if (net && is_check)
-            check((module){net, dev}, &err);
+            check((module){net, {{dev}, .device_count = 1}}, &err);
         else if (net)
-            run((module){net, dev}, arguments + FIRST_ARGUMENT, arguments[OUTPUT], &err);
+            run((module){net, {{dev}, .device_count = 1}}, arguments + FIRST_ARGUMENT,
+                arguments[OUTPUT], &err);
         has_run = has_run || net;
     }
     if (!has_run)
