@@ -4,7 +4,7 @@ find_package(Threads REQUIRED)
 set(generated "${PROJECT_BINARY_DIR}/src/device/generated")
 
 add_library(shim MODULE driver.c faults.c memory.c objects.c physical.c pipelines.c profiles.c
-                        queues.c)
+                        queues.c reuse.c)
 set_target_properties(shim PROPERTIES C_VISIBILITY_PRESET hidden
                                       LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
 target_include_directories(shim PRIVATE "${PROJECT_SOURCE_DIR}/src")
@@ -19,3 +19,8 @@ file(GENERATE OUTPUT "${PROJECT_BINARY_DIR}/shim.json" CONTENT [[{
     "ICD": {"library_path": "$<TARGET_FILE:shim>", "api_version": "1.4.0"}
 }
 ]])
+
+add_executable(sweep sweep.c)
+add_dependencies(sweep shim)
+target_compile_definitions(sweep PRIVATE SHIM_FILE="$<TARGET_FILE:shim>")
+target_link_libraries(sweep PRIVATE pumice_engine PkgConfig::jansson ${CMAKE_DL_LIBS})

@@ -28,6 +28,31 @@ static PFN_vkVoidFunction find_export(const char *name) {
     return function;
 }
 
+// Compiling takes nearly all of a test's time on lavapipe, and a third less without these passes.
+static void hurry_llvm(void) {
+    static const char *const words[] = {"shim",
+                                        "-fast-isel",
+                                        "-regalloc=fast",
+                                        "-optimize-regalloc=false",
+                                        "-enable-misched=false",
+                                        "-disable-cgp",
+                                        "-disable-lsr",
+                                        "-disable-machine-cse",
+                                        "-disable-machine-licm",
+                                        "-disable-machine-sink",
+                                        "-disable-peephole",
+                                        "-disable-block-placement",
+                                        "-disable-branch-fold",
+                                        "-disable-early-taildup",
+                                        "-disable-tail-duplicate",
+                                        "-disable-copyprop",
+                                        "-disable-post-ra"};
+    static const char name[] = "LLVMParseCommandLineOptions";
+    if (dlsym(library, name))
+        ((void (*)(int, const char *const *, const char *))find_export(name))(COUNT(words), words,
+                                                                              "");
+}
+
 static void load_driver(void) {
     const char *path = getenv("PUMICE_SHIM_DRIVER");
     json_t *manifest = path ? json_load_file(path, 0, NULL) : NULL;
@@ -39,6 +64,7 @@ static void load_driver(void) {
         shim_stop("%s", dlerror());
     json_decref(manifest);
     real_find = (PFN_vkGetInstanceProcAddr)find_export("vk_icdGetInstanceProcAddr");
+    hurry_llvm();
     read_faults();
 }
 

@@ -112,6 +112,7 @@ EXPORTED shim_report shim_restart(void) {
     count_leaks(VK_NULL_HANDLE);
     shim_report ended = report;
     report = (shim_report){0};
+    reuses_objects = true;
     read_faults();
     return ended;
 }

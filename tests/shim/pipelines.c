@@ -1,21 +1,50 @@
 // Pipelines that are refused or compute wrongly, and the limits of a dispatch.
+#include <stdlib.h>
+#include <string.h>
+
 #include "state.h"
 
 enum { GROUPS_DOWN = 65535 };
 
+// lavapipe waits for the whole workgroup at a subgroup's control barrier. pumice avoids those on a
+// software device, but not on an imitated one. Since a subgroup's lanes are one vector there, a
+// memory barrier is enough.
+static void weaken_subgroup_barriers(uint32_t *words, size_t count) {
+    enum { HEADER = 5, BOUND = 3, SUBGROUP = 3 };
+    enum { NOP = 0, CONSTANT = 43, CONTROL_BARRIER = 224, MEMORY_BARRIER = 225 };
+    bool *is_subgroup = calloc(words[BOUND], sizeof(bool));
+    for (uint32_t *op = words + HEADER; is_subgroup && op < words + count; op += *op >> 16) {
+        if (*op == (4 << 16 | CONSTANT))
+            is_subgroup[op[2]] = op[3] == SUBGROUP;
+        if (*op == (4 << 16 | CONTROL_BARRIER) && is_subgroup[op[1]]) {
+            op[0] = 1 << 16 | NOP;
+            op[1] = 3 << 16 | MEMORY_BARRIER;
+        }
+    }
+    free(is_subgroup);
+}
+
 VkResult shim_CreateShaderModule(VkDevice device, const VkShaderModuleCreateInfo *code,
                                  const VkAllocationCallbacks *allocator, VkShaderModule *made) {
-    VkResult result = real.CreateShaderModule(device, code, allocator, made);
+    uint32_t *words = malloc(code->codeSize);
+    if (!words)
+        return VK_ERROR_OUT_OF_HOST_MEMORY;
+    VkShaderModuleCreateInfo info = *code;
+    info.pCode = memcpy(words, code->pCode, code->codeSize);
+    if (device_of(device)->physical->is.description)
+        weaken_subgroup_barriers(words, code->codeSize / sizeof *words);
+    VkResult result = real.CreateShaderModule(device, &info, allocator, made);
+    free(words);
     if (result == VK_SUCCESS)
         remember((object){*made, "ShaderModule", device,
+                          .code_hash = hash_bytes(code->codeSize, code->pCode, code->codeSize),
                           .is_refused = names_shader("PUMICE_SHIM_REFUSE", code),
                           .is_broken = names_shader("PUMICE_SHIM_BREAK", code)});
     return result;
 }
 
 static VkResult create_pipeline(VkDevice device, VkPipelineCache cache,
-                                const VkComputePipelineCreateInfo *info,
-                                const VkAllocationCallbacks *allocator, VkPipeline *made) {
+                                const VkComputePipelineCreateInfo *info, VkPipeline *made) {
     *made = VK_NULL_HANDLE;
     object shader = recall(info->stage.module);
     VkResult result = next_call(CALL_PIPELINE, device_of(device));
@@ -25,7 +54,7 @@ static VkResult create_pipeline(VkDevice device, VkPipelineCache cache,
         count_fault();
         return VK_ERROR_UNKNOWN;
     }
-    result = real.CreateComputePipelines(device, cache, 1, info, allocator, made);
+    result = provide_pipeline(device, cache, info, made);
     if (result == VK_SUCCESS)
         remember((object){*made, "Pipeline", device, .is_broken = shader.is_broken});
     return result;
@@ -34,9 +63,10 @@ static VkResult create_pipeline(VkDevice device, VkPipelineCache cache,
 VkResult shim_CreateComputePipelines(VkDevice device, VkPipelineCache cache, uint32_t count,
                                      const VkComputePipelineCreateInfo *infos,
                                      const VkAllocationCallbacks *allocator, VkPipeline *made) {
+    (void)allocator;
     VkResult first = VK_SUCCESS;
     for (uint32_t i = 0; i < count; i++) {
-        VkResult result = create_pipeline(device, cache, &infos[i], allocator, &made[i]);
+        VkResult result = create_pipeline(device, cache, &infos[i], &made[i]);
         first = first == VK_SUCCESS ? result : first;
     }
     return first;

@@ -21,6 +21,7 @@ logical_device *device_of(const void *handle) {
 
 VkResult shim_CreateDevice(VkPhysicalDevice physical, const VkDeviceCreateInfo *asked,
                            const VkAllocationCallbacks *allocator, VkDevice *made) {
+    (void)allocator;
     VkDeviceQueueCreateInfo only = {VK_STRUCTURE_TYPE_DEVICE_QUEUE_CREATE_INFO, .queueCount = 1,
                                     .pQueuePriorities = &(float){1}};
     VkDeviceCreateInfo info = *asked;
@@ -28,7 +29,7 @@ VkResult shim_CreateDevice(VkPhysicalDevice physical, const VkDeviceCreateInfo *
     info.pQueueCreateInfos = &only;
     VkResult result = check_features(physical_of(physical), asked);
     if (result == VK_SUCCESS)
-        result = real.CreateDevice(physical, &info, allocator, made);
+        result = provide_device(physical_of(physical), &info, made);
     if (result != VK_SUCCESS)
         return result;
 
@@ -48,6 +49,7 @@ VkResult shim_CreateDevice(VkPhysicalDevice physical, const VkDeviceCreateInfo *
 }
 
 void shim_DestroyDevice(VkDevice device, const VkAllocationCallbacks *allocator) {
+    (void)allocator;
     if (!device)
         return;
     logical_device *d = device_of(device), **link = &devices;
@@ -58,7 +60,7 @@ void shim_DestroyDevice(VkDevice device, const VkAllocationCallbacks *allocator)
         link = &(*link)->next;
     *link = d->next;
     pthread_mutex_unlock(&shim_lock);
-    real.DestroyDevice(device, allocator);
+    retire_device(d->physical, device);
     free(d);
 }
 

@@ -36,4 +36,5 @@ typedef struct {
 
 // For many runs in one process, through dlsym: returns the report so far and starts another, with
 // the faults that the environment now names. Objects that still exist count as leaks.
+// From then on the wrapped driver's pipelines are kept for later runs.
 shim_report shim_restart(void);

@@ -87,6 +87,7 @@ typedef struct {
     VkPhysicalDevice handle;
     profile is;
     VkDeviceSize used[SHIM_MAX_HEAPS];
+    VkDevice spare;
 } physical_device;
 
 extern physical_device physicals[SHIM_MAX_DEVICES];
@@ -130,6 +131,7 @@ typedef struct {
     VkDevice owner;
     VkDeviceSize size; // of memory
     uint32_t type;
+    uint64_t code_hash;
     bool is_refused, is_broken; // of a shader, a pipeline, or a command buffer's pipeline
 } object;
 
@@ -138,6 +140,16 @@ object recall(const void *handle); // all zero if it is unknown
 object forget(const void *handle);
 // Counts and forgets a device's objects, or with VK_NULL_HANDLE all.
 void count_leaks(VkDevice owner);
+
+// reuse.c
+
+extern bool reuses_objects;
+
+uint64_t hash_bytes(uint64_t hash, const void *bytes, size_t size);
+VkResult provide_device(physical_device *p, const VkDeviceCreateInfo *info, VkDevice *made);
+void retire_device(physical_device *p, VkDevice device);
+VkResult provide_pipeline(VkDevice device, VkPipelineCache cache,
+                          const VkComputePipelineCreateInfo *info, VkPipeline *made);
 
 // faults.c
 
