@@ -60,6 +60,22 @@ def small_files(tmp_path_factory):
     return write
 
 
+@pytest.fixture(scope="session")
+def language_file(tmp_path_factory):
+    """Writes a small language model once for each layout. Tests must not change the files."""
+    from language_runs import ModelFile
+    from oracles.language_gguf import Layout, write_model
+    from oracles.language_models import loaded, seeded_weights
+
+    @cache
+    def write(model, layout=None):
+        stem = tmp_path_factory.mktemp("language") / "model"
+        path, held = write_model(stem, model, seeded_weights(model), layout or Layout())
+        return ModelFile(model, path, loaded(model, held))
+
+    return write
+
+
 @pytest.fixture
 def measured(request):
     """Notes a figure, which is printed after the last test."""
