@@ -7,13 +7,11 @@ enum { FLOATS_PER_TASK = 16 << 10 };
 
 _Static_assert(MAX_ROW_SPAN + LANES <= OWN_FLOATS, "a span fits the workspace");
 
-static float sum_of(const float *v, int count, bool is_squared) {
+static float sum_of(const float *v, int count) {
     vec sums[2] = {0};
     for (int i = 0; i < count; i += 2 * LANES)
-        for (int j = 0; j < 2; j++) {
-            vec x = load_up_to(v + i + j * LANES, count - i - j * LANES);
-            sums[j] = is_squared ? multiply_add(x, x, sums[j]) : sums[j] + x;
-        }
+        for (int j = 0; j < 2; j++)
+            sums[j] += load_up_to(v + i + j * LANES, count - i - j * LANES);
     return sum_of_lanes(sums[0] + sums[1]);
 }
 
@@ -23,23 +21,13 @@ static void scale(float *v, int count, float factor) {
 }
 
 static void centre(float *v, int count) {
-    float mean = sum_of(v, count, false) / (float)count;
+    float mean = sum_of(v, count) / (float)count;
     for (int i = 0; i < count; i += LANES)
         store(v + i, load(v + i) - mean);
 }
 
 static void normalise(float *v, int count, float epsilon) {
-    scale(v, count, 1 / sqrtf(sum_of(v, count, true) / (float)count + epsilon));
-}
-
-// Compilers vectorise this once `pitch` is a constant.
-ALWAYS_INLINE void rotate(float *first, float *second, int pitch, const float *restrict angles,
-                          int count) {
-    for (ptrdiff_t j = 0; j < count; j++) {
-        float a = first[j * pitch], b = second[j * pitch];
-        first[j * pitch] = a * angles[2 * j] - b * angles[2 * j + 1];
-        second[j * pitch] = a * angles[2 * j + 1] + b * angles[2 * j];
-    }
+    scale(v, count, inverse_rms(v, count, epsilon));
 }
 
 // `v` has room for whole vectors, and `m` is this piece of the stage's matrix.

@@ -18,6 +18,13 @@ static inline void store(float *to, vec v) {
     *(vec_in_memory *)to = v;
 }
 
+// From F32 weights, which may lie at any alignment.
+static inline vec load_stored(const uint8_t *row, int col) {
+    vec v;
+    memcpy(&v, row + col * sizeof(float), sizeof v);
+    return v;
+}
+
 // `count` is what remains of a row, and may be any number.
 static inline vec load_up_to(const float *from, int count) {
     return count >= LANES ? load(from) : load_part(from, count);
@@ -47,12 +54,52 @@ static inline vec choose(ivec is_a, vec a, vec b) {
 }
 
 static inline float sum_of_lanes(vec v) {
-    float lanes[LANES];
-    store(lanes, v);
-    for (int half = LANES / 2; half > 0; half /= 2)
-        for (int i = 0; i < half; i++)
-            lanes[i] += lanes[i + half];
-    return lanes[0];
+#pragma GCC unroll 4
+    for (int distance = LANES / 2; distance > 0; distance /= 2)
+        v += swap_lanes(v, distance);
+    return v[0];
+}
+
+static inline float largest_lane(vec v) {
+#pragma GCC unroll 4
+    for (int distance = LANES / 2; distance > 0; distance /= 2)
+        v = larger(v, swap_lanes(v, distance));
+    return v[0];
+}
+
+// Lane i is the sum of the lanes of v[i], which it overwrites.
+ALWAYS_INLINE vec sums_across(vec v[LANES]) {
+#pragma GCC unroll 4
+    for (int distance = LANES / 2; distance > 0; distance /= 2) {
+        ivec is_first = (lane_numbers() & distance) == 0;
+#pragma GCC unroll 8
+        for (int i = 0; i < distance; i++) {
+            vec a = v[i], b = v[i + distance];
+            v[i] = choose(is_first, a, b) + swap_lanes(choose(is_first, b, a), distance);
+        }
+    }
+    return v[0];
+}
+
+enum { BYTE_RUN = 32 };
+
+// Rounds BYTE_RUN values to whole numbers that reach 127, and returns their scale, which is not
+// finite if a value is not.
+static inline float round_to_bytes(const float *values, int8_t *to) {
+    typedef int8_t bytes __attribute__((vector_size(LANES)));
+    vec peaks = splat(0x1p-100F), poison = splat(0);
+    for (int i = 0; i < BYTE_RUN; i += LANES) {
+        peaks = larger((vec)((ivec)load(values + i) & INT32_MAX), peaks);
+        poison += load(values + i) * 0.0F;
+    }
+    float peak = largest_lane(peaks), factor = 127 / peak;
+    for (int i = 0; i < BYTE_RUN; i += LANES) {
+        // Adding 1.5 * 2^23 leaves the nearest whole number in the low bits.
+        ivec whole = (ivec)multiply_add(load(values + i), splat(factor), splat(0x1.8p23F));
+        bytes narrowed = __builtin_convertvector(whole, bytes);
+        memcpy(to + i, &narrowed, sizeof narrowed);
+    }
+    return peak * (1.0F / 127) + sum_of_lanes(poison);
 }
 
 // e^x for x <= 0, within 2e-7 of its value; NaN stays NaN. Results under e^-70 become zero, so that
@@ -78,4 +125,9 @@ static inline vec exp_of_negative(vec x) {
 static inline vec silu(vec x) {
     vec e = exp_of_negative((vec)((uvec)x | 0x80000000U));
     return choose(x < 0.0F, x * e, x) / (1.0F + e);
+}
+
+static inline vec sigmoid(vec x) {
+    vec e = exp_of_negative((vec)((uvec)x | 0x80000000U));
+    return choose(x < 0.0F, e, splat(1)) / (1.0F + e);
 }

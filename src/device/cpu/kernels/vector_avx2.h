@@ -55,6 +55,10 @@ static inline vec load_f16(const uint8_t *from) {
     return _mm256_cvtph_ps(_mm_loadu_si128((const void *)from));
 }
 
+static inline void store_f16(uint8_t *to, vec v) {
+    _mm_storeu_si128((void *)to, _mm256_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
+}
+
 static inline vec splat_f16(uint16_t bits) {
     return _mm256_cvtph_ps(_mm_set1_epi16((short)bits));
 }
@@ -76,7 +80,6 @@ static inline void transpose(vec v[LANES]) {
     }
 }
 
-// Lane i takes lane i ^ distance, for a power of two.
 static inline vec swap_lanes(vec v, int distance) {
     if (distance == 1)
         return _mm256_permute_ps(v, 0xB1);

@@ -53,6 +53,10 @@ static inline vec load_f16(const uint8_t *from) {
     return _mm512_cvtph_ps(_mm256_loadu_si256((const void *)from));
 }
 
+static inline void store_f16(uint8_t *to, vec v) {
+    _mm256_storeu_si256((void *)to, _mm512_cvtps_ph(v, _MM_FROUND_TO_NEAREST_INT));
+}
+
 static inline vec splat_f16(uint16_t bits) {
     return _mm512_cvtph_ps(_mm256_set1_epi16((short)bits));
 }

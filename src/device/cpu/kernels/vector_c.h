@@ -62,6 +62,11 @@ static inline vec load_f16(const uint8_t *from) {
     return widen_f16(load_u16(from));
 }
 
+static inline void store_f16(uint8_t *to, vec v) {
+    uint16_t words[LANES] = {to_f16(v[0]), to_f16(v[1]), to_f16(v[2]), to_f16(v[3])};
+    memcpy(to, words, sizeof words);
+}
+
 static inline vec splat_f16(uint16_t bits) {
     return splat(from_f16(bits));
 }
@@ -70,4 +75,9 @@ static inline void transpose(vec v[LANES]) {
     vec a = v[0], b = v[1], c = v[2], d = v[3];
     for (int i = 0; i < LANES; i++)
         v[i] = (vec){a[i], b[i], c[i], d[i]};
+}
+
+// Lane i takes lane i ^ distance, for a power of two.
+static inline vec swap_lanes(vec v, int distance) {
+    return distance == 1 ? (vec){v[1], v[0], v[3], v[2]} : (vec){v[2], v[3], v[0], v[1]};
 }

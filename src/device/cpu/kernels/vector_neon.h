@@ -59,6 +59,10 @@ static inline vec load_f16(const uint8_t *from) {
     return vcvt_f32_f16((float16x4_t)vld1_u8(from));
 }
 
+static inline void store_f16(uint8_t *to, vec v) {
+    vst1_u8(to, (uint8x8_t)vcvt_f16_f32(v));
+}
+
 static inline vec splat_f16(uint16_t bits) {
     return vcvt_f32_f16((float16x4_t)vdup_n_u16(bits));
 }
