@@ -111,6 +111,7 @@ static size_t list_bits(features *f, feature_bit bits[MAX_FEATURE_BITS]) {
         {CAN_DOT | CAN_MATRIX_F16, &f->v13.maintenance4},
         {CAN_MATRIX_I8, &f->v12.shaderInt8},
         {CAN_MATRIX_F16, &f->v12.vulkanMemoryModel},
+        {CAN_MATRIX_F16, &f->v12.vulkanMemoryModelDeviceScope},
         {CAN_MATRIX_F16, &f->v13.computeFullSubgroups},
 #if HAS_MATRIX_SHADERS
         {CAN_MATRIX_F16, &f->matrix.cooperativeMatrix},

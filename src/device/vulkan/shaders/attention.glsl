@@ -1,5 +1,6 @@
-// What all attention kernels share. A workgroup takes a run of one head's queries through all the
-// keys, keeping a running maximum and sum, so that the scores are never stored.
+// Where the flash attention kernels find their operands. A workgroup takes a run of one head's
+// queries through all the keys, keeping a running maximum and sum, so that the scores are never
+// stored. An octet is eight channels of F16, and a quad four of any type.
 
 layout(constant_id = 2) const uint HEAD_SIZE = 128;
 layout(constant_id = 3) const uint TILE_QUERIES = 64;
@@ -13,6 +14,9 @@ layout(binding = 0) uniform Parameters {
 
 // Finite, so that a row with nothing seen yet does not subtract infinity from itself.
 const float LOWEST = -1e38;
+
+const uint VALUE_SIZE = HEAD_SIZE, keys_from = 0, window = 0;
+const bool HAS_WINDOW = false;
 
 uint first_query, head_col, key_col, keys_seen;
 
@@ -28,4 +32,54 @@ bool find_tile() {
 
 bool is_hidden(uint query, uint key) {
     return key >= keys || (is_causal != 0 && key > query);
+}
+
+uint last_key_of(uint query) {
+    return is_causal != 0 ? min(query, keys - 1) : keys - 1;
+}
+
+bool has_sink() {
+    return false;
+}
+
+float sink() {
+    return 0;
+}
+
+// Queries and keys past the end repeat the last one.
+uvec4 query_octet(uint query, uint octet) {
+    return Quads(row_address(q, min(query, queries - 1))).v[head_col / 8 + octet];
+}
+
+uvec4 key_octet(uint key, uint octet) {
+    return Quads(k.at).v[min(key, keys - 1) * (k.stride / 16) + (key_col / 8 + octet)];
+}
+
+uvec4 value_octet(uint key, uint octet) {
+    return Quads(v.at).v[min(key, keys - 1) * (v.stride / 16) + (key_col / 8 + octet)];
+}
+
+uvec4 f16_of(uvec4 fetched) {
+    return fetched;
+}
+
+vec4 query_quad(uint query, uint quad) {
+    return load4(row_address(q, min(query, queries - 1)), BF16, head_col + quad * 4);
+}
+
+vec4 key_quad(uint key, uint quad) {
+    return load4(row_address(k, min(key, keys - 1)), BF16, key_col + quad * 4);
+}
+
+vec4 value_quad(uint key, uint quad) {
+    return load4(row_address(v, min(key, keys - 1)), BF16, key_col + quad * 4);
+}
+
+float value_scale() {
+    return scale_of(v_scale, 0);
+}
+
+void store_result(uint query, uint col, vec4 values) {
+    if (query < queries)
+        store4(result, query, head_col + col, values);
 }

@@ -9,13 +9,19 @@
 #endif
 #include "common.glsl"
 #include "fragments.glsl"
+#ifdef CACHED
+#include "cached_prompt.glsl"
+#else
 #include "attention.glsl"
+#endif
 
 const float HEADROOM = 8; // powers of two
 
 const uint SUBGROUPS = THREADS / SUBGROUP; // each takes M queries
-const uint HEAD_QUADS = HEAD_SIZE / 8, STRIDE = HEAD_QUADS | 1;
-const uint KEYS_AT_ONCE = THREADS / HEAD_QUADS, LOADS = (TILE_KEYS + KEYS_AT_ONCE - 1) / KEYS_AT_ONCE;
+const uint KEY_OCTETS = HEAD_SIZE / 8, KEY_STRIDE = KEY_OCTETS | 1;
+const uint VALUE_OCTETS = VALUE_SIZE / 8, VALUE_STRIDE = VALUE_OCTETS | 1;
+const uint KEYS_AT_ONCE = THREADS / KEY_OCTETS, KEY_LOADS = (TILE_KEYS + KEYS_AT_ONCE - 1) / KEYS_AT_ONCE;
+const uint VALUES_AT_ONCE = THREADS / VALUE_OCTETS, VALUE_LOADS = (TILE_KEYS + VALUES_AT_ONCE - 1) / VALUES_AT_ONCE;
 
 #ifdef MATRIX2
 const uint SCRATCH_STRIDE = N / 4;
@@ -25,14 +31,14 @@ const uint SCRATCH_STRIDE = (TILE_KEYS / 8 > N / 4 ? TILE_KEYS / 8 : N / 4) | 1;
 const uint CHAINS = 1;
 #endif
 
-shared uvec4 key_tile[TILE_KEYS * STRIDE], value_tile[TILE_KEYS * STRIDE];
+shared uvec4 key_tile[TILE_KEYS * KEY_STRIDE], value_tile[TILE_KEYS * VALUE_STRIDE];
 shared uvec4 scratch[SUBGROUPS * M * SCRATCH_STRIDE]; // each subgroup has its own rows
 
 Left query[HEAD_SIZE / K];
-Sums sums[HEAD_SIZE / N], scores[TILE_KEYS / N], next_scores[TILE_KEYS / N];
+Sums sums[VALUE_SIZE / N], scores[TILE_KEYS / N], next_scores[TILE_KEYS / N];
 Sums highest; // each row's, in all its columns
 Sums totals;  // still to be summed along the rows
-uvec4 fetched_keys[LOADS], fetched_values[LOADS];
+uvec4 fetched_keys[KEY_LOADS], fetched_values[VALUE_LOADS];
 uint own_query, own_scratch;
 
 uint scratch_at(uint row, uint quad) {
@@ -41,27 +47,33 @@ uint scratch_at(uint row, uint quad) {
 
 // Keys past the end repeat the last one, and are hidden.
 void fetch(uint first_key, uint first_value) {
-    [[unroll]] for (uint i = 0; i < LOADS; i++) {
-        uint row = thread_index() / HEAD_QUADS + i * KEYS_AT_ONCE, quad = key_col / 8 + thread_index() % HEAD_QUADS;
-        fetched_keys[i] = Quads(k.at).v[min(first_key + row, keys - 1) * (k.stride / 16) + quad];
-        fetched_values[i] = Quads(v.at).v[min(first_value + row, keys - 1) * (v.stride / 16) + quad];
+    uint t = thread_index();
+    [[unroll]] for (uint i = 0; i < KEY_LOADS; i++) {
+        fetched_keys[i] = key_octet(first_key + (t / KEY_OCTETS + i * KEYS_AT_ONCE), t % KEY_OCTETS);
+        if (i < VALUE_LOADS)
+            fetched_values[i] = value_octet(first_value + (t / VALUE_OCTETS + i * VALUES_AT_ONCE), t % VALUE_OCTETS);
     }
 }
 
+bool is_in_tile(uint row, uint octets) {
+    return (THREADS % octets == 0 && TILE_KEYS % (THREADS / octets) == 0) || row < TILE_KEYS;
+}
+
 void share_fetched() {
-    [[unroll]] for (uint i = 0; i < LOADS; i++) {
-        uint row = thread_index() / HEAD_QUADS + i * KEYS_AT_ONCE, at = row * STRIDE + thread_index() % HEAD_QUADS;
-        if ((THREADS % HEAD_QUADS == 0 && TILE_KEYS % KEYS_AT_ONCE == 0) || row < TILE_KEYS) {
-            key_tile[at] = fetched_keys[i];
-            value_tile[at] = fetched_values[i];
-        }
+    uint t = thread_index();
+    [[unroll]] for (uint i = 0; i < KEY_LOADS; i++) {
+        uint key = t / KEY_OCTETS + i * KEYS_AT_ONCE, value = t / VALUE_OCTETS + i * VALUES_AT_ONCE;
+        if (is_in_tile(key, KEY_OCTETS))
+            key_tile[key * KEY_STRIDE + t % KEY_OCTETS] = f16_of(fetched_keys[i]);
+        if (i < VALUE_LOADS && is_in_tile(value, VALUE_OCTETS))
+            value_tile[value * VALUE_STRIDE + t % VALUE_OCTETS] = f16_of(fetched_values[i]);
     }
 }
 
 Left load_queries(uint first, uint col) {
     for (uint i = gl_SubgroupInvocationID; i < M * K / 8; i += SUBGROUP) {
         uint row = i / (K / 8), quad = i % (K / 8);
-        scratch[scratch_at(row, quad)] = Quads(row_address(q, min(first + row, queries - 1))).v[col / 8 + quad];
+        scratch[scratch_at(row, quad)] = query_octet(first + row, col / 8 + quad);
     }
     subgroup_sync();
     Left fragment;
@@ -102,7 +114,7 @@ Sums along_rows(Sums fragment, bool is_max) {
 Sums last_key_by_element() {
     for (uint i = gl_SubgroupInvocationID; i < M * N / 4; i += SUBGROUP) {
         uint row = i / (N / 4), quad = i % (N / 4);
-        uint last = is_causal != 0 ? min(own_query + row, keys - 1) : keys - 1;
+        uint last = last_key_of(own_query + row);
         scratch[scratch_at(row, quad)] = floatBitsToUint(float(last) - 4 * quad - vec4(0, 1, 2, 3));
     }
     return from_scratch();
@@ -116,7 +128,7 @@ void score_next() {
     [[unroll]] for (uint d = 0; d < HEAD_SIZE / K; d++)
         [[unroll]] for (uint j = 0; j < TILE_KEYS / N; j++) {
             Right key;
-            coopMatLoad(key, key_tile, j * N * STRIDE + d * K / 8, STRIDE, BY_COLUMNS);
+            coopMatLoad(key, key_tile, j * N * KEY_STRIDE + d * K / 8, KEY_STRIDE, BY_COLUMNS);
             parts[d % CHAINS][j] = coopMatMulAdd(query[d], key, parts[d % CHAINS][j]);
         }
     [[unroll]] for (uint j = 0; j < TILE_KEYS / N; j++)
@@ -126,12 +138,14 @@ void score_next() {
 void take_scores(uint first_key) {
     [[unroll]] for (uint j = 0; j < TILE_KEYS / N; j++)
         scores[j] = next_scores[j];
-    if (!is_hidden(own_query, first_key + TILE_KEYS - 1))
+    if (!is_hidden(own_query, first_key + TILE_KEYS - 1) && !(HAS_WINDOW && is_hidden(own_query + M - 1, first_key)))
         return;
     Sums last = last_key_by_element();
     [[unroll]] for (uint j = 0; j < TILE_KEYS / N; j++)
-        [[unroll]] for (int e = 0; e < last.length(); e++)
-            scores[j][e] = first_key + j * N > last[e] ? LOWEST : scores[j][e];
+        [[unroll]] for (int e = 0; e < last.length(); e++) {
+            float key = first_key + j * N;
+            scores[j][e] = key > last[e] || (HAS_WINDOW && last[e] - key >= window) ? LOWEST : scores[j][e];
+        }
 }
 
 void keep_headroom() {
@@ -153,7 +167,7 @@ void keep_headroom() {
     }
     highest = top;
     totals *= fade;
-    [[unroll]] for (uint d = 0; d < HEAD_SIZE / N; d++)
+    [[unroll]] for (uint d = 0; d < VALUE_SIZE / N; d++)
         sums[d] *= fade;
 }
 
@@ -176,9 +190,9 @@ void add_values() {
         Left shares;
         coopMatLoad(shares, scratch, scratch_at(0, j * K / 8), SCRATCH_STRIDE, BY_ROWS);
 #endif
-        [[unroll]] for (uint d = 0; d < HEAD_SIZE / N; d++) {
+        [[unroll]] for (uint d = 0; d < VALUE_SIZE / N; d++) {
             Right value;
-            coopMatLoad(value, value_tile, j * K * STRIDE + d * N / 8, STRIDE, BY_ROWS);
+            coopMatLoad(value, value_tile, j * K * VALUE_STRIDE + d * N / 8, VALUE_STRIDE, BY_ROWS);
             sums[d] = coopMatMulAdd(shares, value, sums[d]);
         }
     }
@@ -188,8 +202,7 @@ void store(Sums fragment, uint first, uint col) {
     to_scratch(fragment);
     for (uint i = gl_SubgroupInvocationID; i < M * N / 4; i += SUBGROUP) {
         uint row = i / (N / 4), quad = i % (N / 4);
-        if (first + row < queries)
-            store4(result, first + row, col + quad * 4, uintBitsToFloat(scratch[scratch_at(row, quad)]));
+        store_result(first + row, col + quad * 4, uintBitsToFloat(scratch[scratch_at(row, quad)]));
     }
     subgroup_sync();
 }
@@ -199,19 +212,19 @@ void main() {
         return;
     own_query = first_query + gl_SubgroupID * M;
     own_scratch = gl_SubgroupID * M * SCRATCH_STRIDE;
-    fetch(0, 0);
+    fetch(keys_from, keys_from);
     [[unroll]] for (uint d = 0; d < HEAD_SIZE / K; d++)
-        query[d] = load_queries(own_query, head_col + d * K);
-    [[unroll]] for (uint d = 0; d < HEAD_SIZE / N; d++)
+        query[d] = load_queries(own_query, d * K);
+    [[unroll]] for (uint d = 0; d < VALUE_SIZE / N; d++)
         sums[d] = Sums(0);
     [[unroll]] for (uint j = 0; j < TILE_KEYS / N; j++)
         next_scores[j] = Sums(0);
-    highest = Sums(LOWEST * 1e-8); // far above a hidden score, even when that is scaled
-    totals = Sums(0);
+    highest = Sums(has_sink() ? sink() : LOWEST * 1e-8); // far above a hidden score, even when that is scaled
+    totals = Sums(has_sink() ? 1.0 / N : 0);
 
     // Scores are made one tile ahead, so that their products overlap the exponentials of the tile
-    // before. The first round's tile lies before the keys, which wraps round to past their end.
-    [[dont_unroll]] for (uint next_key = 0; next_key < keys_seen + TILE_KEYS; next_key += TILE_KEYS) {
+    // before. The first round's tile lies before the window, or wraps round to past the keys' end.
+    [[dont_unroll]] for (uint next_key = keys_from; next_key < keys_seen + TILE_KEYS; next_key += TILE_KEYS) {
         share_fetched();
         barrier();
         fetch(next_key + TILE_KEYS, next_key);
@@ -222,7 +235,7 @@ void main() {
         barrier();
     }
 
-    Sums factor = Sums(scale_of(v_scale, 0)) / along_rows(totals, false);
-    [[unroll]] for (uint d = 0; d < HEAD_SIZE / N; d++)
-        store(sums[d] * factor, own_query, head_col + d * N);
+    Sums factor = Sums(value_scale()) / along_rows(totals, false);
+    [[unroll]] for (uint d = 0; d < VALUE_SIZE / N; d++)
+        store(sums[d] * factor, own_query, d * N);
 }

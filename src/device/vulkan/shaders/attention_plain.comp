@@ -1,8 +1,12 @@
 #version 450
-// Attention in f32 arithmetic, from BF16 operands. Four neighbouring lanes share OWN queries, each
-// holding a quarter of their channels.
+// Attention in f32 arithmetic. Four neighbouring lanes share OWN queries, each holding a quarter of
+// their channels.
 #include "common.glsl"
+#ifdef CACHED
+#include "cached_prompt.glsl"
+#else
 #include "attention.glsl"
+#endif
 
 layout(constant_id = 5) const uint OWN = 2;
 
@@ -53,20 +57,18 @@ void main() {
     lane = thread_index() % LANES;
     own_query = first_query + thread_index() / LANES * OWN;
     [[unroll]] for (uint i = 0; i < OWN; i++) {
-        uvec2 row = row_address(q, min(own_query + i, queries - 1));
-        highest[i] = LOWEST;
-        total[i] = 0;
+        highest[i] = has_sink() ? sink() : LOWEST;
+        total[i] = has_sink() ? 1 : 0;
         [[unroll]] for (uint p = 0; p < PARTS; p++) {
-            query[i][p] = load4(row, BF16, head_col + (p * LANES + lane) * 4) * scale;
+            query[i][p] = query_quad(own_query + i, p * LANES + lane) * scale;
             sums[i][p] = vec4(0);
         }
     }
 
-    for (uint first_key = 0; first_key < keys_seen; first_key += TILE_KEYS) {
+    for (uint first_key = keys_from; first_key < keys_seen; first_key += TILE_KEYS) {
         for (uint i = thread_index(); i < TILE_KEYS * HEAD_QUADS; i += THREADS) {
-            uint key = min(first_key + i / HEAD_QUADS, keys - 1), col = key_col + i % HEAD_QUADS * 4;
-            key_tile[i] = load4(row_address(k, key), BF16, col);
-            value_tile[i] = load4(row_address(v, key), BF16, col);
+            key_tile[i] = key_quad(first_key + i / HEAD_QUADS, i % HEAD_QUADS);
+            value_tile[i] = value_quad(first_key + i / HEAD_QUADS, i % HEAD_QUADS);
         }
         barrier();
         [[dont_unroll]] for (uint start = 0; start < TILE_KEYS; start += BURST)
@@ -76,6 +78,5 @@ void main() {
 
     [[unroll]] for (uint i = 0; i < OWN; i++)
         [[unroll]] for (uint p = 0; p < PARTS; p++)
-            if (own_query + i < queries)
-                store4(result, own_query + i, head_col + (p * LANES + lane) * 4, sums[i][p] * (scale_of(v_scale, 0) / total[i]));
+            store_result(own_query + i, (p * LANES + lane) * 4, sums[i][p] * (value_scale() / total[i]));
 }

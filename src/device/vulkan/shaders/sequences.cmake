@@ -1,1 +1,11 @@
 # The shaders of launch_sequences.c
+foreach(name cached_store delta_step delta_filter delta_finish)
+    add_shader(${name} ${name} PLAIN)
+endforeach()
+foreach(name cached_split delta_solve delta_scan)
+    add_shader(${name}_plain ${name} PLAIN)
+    add_shader(${name}_matrix ${name} MATRIX -DMATRICES)
+endforeach()
+add_shader(cached_prompt_plain attention_plain PLAIN -DCACHED)
+add_shader(cached_prompt_matrix attention_matrix MATRIX -DCACHED)
+add_shader(cached_prompt_matrix2 attention_matrix MATRIX2 -DCACHED -DMATRIX2)
