@@ -135,7 +135,7 @@ def time_pumice(case: Case, path: Path, options: argparse.Namespace) -> Speeds:
     command += ["--tier", case.tier] if case.tier else []
     if not case.contexts:
         return speeds_of(run(command, {}, options.timeout))
-    speeds = {}
+    speeds: Speeds = {}
     for size in case.contexts:
         speeds |= speeds_of(run([*command, "-c", str(size)], {}, options.timeout), f", -c {size}")
     return speeds

@@ -23,7 +23,7 @@ TYPES = ["bf16", "f16", "q8_0", "q4_0", "q4_k", "q6_k"]
 
 
 @cache
-def pool(type_name: str, mean: float, deviation: float) -> bytes:
+def pool(type_name: str, mean: float, deviation: float) -> bytes | memoryview:
     return encode(normal("pool", POOL_SHAPE, mean, deviation), type_name)[0].data
 
 

@@ -98,7 +98,7 @@ def spread(scores: np.ndarray, chosen: int) -> list[float]:
     np.put_along_axis(picks, np.argsort(-scores)[:, :chosen], True, axis=1)
     loads = picks.sum(axis=0)
     shared = (picks[1:] & picks[:-1]).sum(axis=1).mean() / chosen
-    return [np.count_nonzero(loads), loads.max() / loads.mean(), shared]
+    return [int(np.count_nonzero(loads)), loads.max() / loads.mean(), shared]
 
 
 def print_table(seen: dict[str, np.ndarray], chosen: int) -> None:

@@ -48,7 +48,7 @@ checkpoint *checkpoint_open(const char *path, error *err) {
     read_sources(file, path, err);
     find_networks(file, err);
     if (!failed(err))
-        find_language_model(file);
+        find_language_model(file, path);
     list_contents(file, err);
     if (!failed(err))
         return file;

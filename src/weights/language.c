@@ -155,7 +155,7 @@ static tensor_set *choose_set(checkpoint *file, error *err) {
     return failed(err) ? NULL : best;
 }
 
-static void refuse_checkpoint(checkpoint *file, error *err) {
+static void refuse_checkpoint(checkpoint *file, const char *path, error *err) {
     const char *what = file->guess, *declared = declared_architecture(file->metadata);
     if (!what && file->networks[ROLE_DIFFUSION].file)
         what = "a diffusion model";
@@ -165,8 +165,7 @@ static void refuse_checkpoint(checkpoint *file, error *err) {
         what = "a VAE";
     else if (!what && declared)
         what = arena_format(&file->pool, err, "a model of the architecture %.40s", declared);
-    refuse_language_model(file->sets.items[0].path, what ? what : "no network that pumice knows",
-                          err);
+    refuse_language_model(path, what ? what : "no network that pumice knows", err);
 }
 
 static json *open_config(const tensor_set *set, arena *pool, error *err) {
@@ -219,11 +218,11 @@ static void read_model(checkpoint *file, tensor_set *set, const json *config, er
     error_prefix(err, "%s", set->path);
 }
 
-void find_language_model(checkpoint *file) {
+void find_language_model(checkpoint *file, const char *path) {
     error *problem = &file->language.problem;
     tensor_set *set = choose_set(file, problem);
     if (!set) {
-        refuse_checkpoint(file, problem);
+        refuse_checkpoint(file, path, problem);
         return;
     }
     json *config = set->is_gguf ? NULL : open_config(set, &file->pool, problem);

@@ -55,17 +55,19 @@ static const naming_row delta[] = {BLOCK("blk.#", "layers.#", delta_layer), END}
 static const naming_row sinks[] = {BLOCK("blk.#", "layers.#", sinks_layer), END};
 
 static const language_kind kinds[] = {
-    {ARCH_LLAMA,      "llama",     "Llama",       {gguf_whole, decoder_gguf}, .has_folders = true},
-    {ARCH_QWEN3,      "qwen3",     "Qwen3",       {gguf_whole, decoder_gguf}, .has_folders = true},
-    {ARCH_QWEN3_MOE,  "qwen3moe",  "Qwen3-MoE",   {gguf_whole, decoder_gguf, experts},
+    {"llama",     "Llama",       {gguf_whole, decoder_gguf},                 ARCH_LLAMA,
+        .has_folders = true},
+    {"qwen3",     "Qwen3",       {gguf_whole, decoder_gguf},                 ARCH_QWEN3,
+        .has_folders = true},
+    {"qwen3moe",  "Qwen3-MoE",   {gguf_whole, decoder_gguf, experts},        ARCH_QWEN3_MOE,
         .has_experts = true},
-    {ARCH_GPT_OSS,    "gpt-oss",   "gpt-oss",     {gguf_whole, decoder_gguf, experts, sinks},
+    {"gpt-oss",   "gpt-oss",     {gguf_whole, decoder_gguf, experts, sinks}, ARCH_GPT_OSS,
         .has_experts = true, .has_window = true},
-    {ARCH_QWEN3_NEXT, "qwen3next", "Qwen3-Next",  {gguf_whole, decoder_gguf, experts, delta},
+    {"qwen3next", "Qwen3-Next",  {gguf_whole, decoder_gguf, experts, delta}, ARCH_QWEN3_NEXT,
         .has_experts = true, .has_delta_net = true},
-    {ARCH_QWEN35,     "qwen35",    "Qwen3.5",     {gguf_whole, decoder_gguf, delta},
+    {"qwen35",    "Qwen3.5",     {gguf_whole, decoder_gguf, delta},          ARCH_QWEN35,
         .has_delta_net = true},
-    {ARCH_QWEN35_MOE, "qwen35moe", "Qwen3.5-MoE", {gguf_whole, decoder_gguf, experts, delta},
+    {"qwen35moe", "Qwen3.5-MoE", {gguf_whole, decoder_gguf, experts, delta}, ARCH_QWEN35_MOE,
         .has_experts = true, .has_delta_net = true},
 };
 // clang-format on

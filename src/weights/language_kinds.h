@@ -4,10 +4,10 @@
 #include "weights/layouts.h"
 
 typedef struct {
-    architecture arch;
     const char *name; // general.architecture
     const char *title;
     const naming_row *layouts[MAX_LAYOUTS]; // of a GGUF file
+    architecture arch;
     bool has_folders; // it is read from safetensors too, and config.json has `name` as model_type
     bool has_experts, has_delta_net, has_window;
 } language_kind;

@@ -113,4 +113,4 @@ void find_networks(checkpoint *file, error *err);
 void sort_weights(weight *weights, size_t count);
 
 // language.c: fills in language, once the networks are found.
-void find_language_model(checkpoint *file);
+void find_language_model(checkpoint *file, const char *path);
