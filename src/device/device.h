@@ -19,7 +19,7 @@ typedef struct {
     int64_t free; // that it could still have without harm to other programs
 } memory_state;
 
-enum { MAX_KERNEL_ROWS = 256 };
+enum { MAX_KERNEL_ROWS = 256, MAX_VETTED = 1024 };
 
 struct device {
     const struct device_backend *backend;
@@ -40,6 +40,8 @@ struct device {
     bool is_lost;
     bool is_refused[MAX_KERNEL_ROWS]; // by index in the kernel table
     int refusal_count;
+    uint64_t vetted[MAX_VETTED]; // the latest trials that device_vet has seen pass, as a ring
+    size_t vetted_count;
 
     // While set, a run or a long write asks several times a second, and fails as cancelled.
     pumice_stop_function *should_stop;
