@@ -54,6 +54,11 @@ void pumice_set_log(pumice_log_function *function, void *context);
 // PUMICE_CANCELLED.
 typedef bool pumice_stop_function(void *context);
 
+// For a process that is about to end, as on Ctrl-C: removes the files that are being written, and
+// makes any call wait for ever that would start or finish one. Any thread may call it, but not a
+// signal handler.
+void pumice_abandon_files(void);
+
 // Devices
 
 typedef struct {
@@ -92,6 +97,23 @@ typedef struct {
     // Refuse what does not fit whole, unless `params_backend` says where weights may wait.
     bool never_steps_down;
 } pumice_device_options;
+
+typedef enum { PUMICE_FACT, PUMICE_CHECK_PASSED, PUMICE_CHECK_FAILED } pumice_finding_kind;
+
+typedef struct {
+    pumice_finding_kind kind;
+    const char *device; // its name; NULL for the machine, which comes first
+    const char *name;   // of the fact, or of the check or kernel
+    const char *value;  // the fact, or what the check found; may be empty
+} pumice_finding;
+
+typedef void pumice_finding_function(const pumice_finding *finding, void *context);
+
+// Describes the machine and each device, or those of options->backend, and checks each device's
+// memory and every kernel that it can run. Fails if a check does, after making them all. What
+// earlier runs remember of those devices' kernels is dropped.
+void pumice_doctor(const pumice_device_options *options, pumice_finding_function *report,
+                   void *context, pumice_error *err);
 
 // Model files
 
@@ -247,6 +269,7 @@ typedef struct {
     int repeats;       // the median is reported
     const char *stage; // the one stage to time, as pumice_timing names it; NULL for all
     pumice_device_options devices;
+    int64_t decode_pixels; // as in a request
 } pumice_bench_options;
 
 typedef struct {

@@ -55,6 +55,7 @@ static void print_timing(const pumice_timing *timing, void *context) {
 void bench_command(const settings *chosen, pumice_error *err) {
     pumice_bench_options options = chosen->bench;
     options.devices = chosen->files.devices;
+    options.decode_pixels = settings_decode_pixels(chosen, options.width, options.height);
     bench_table table = {.options = &options, .shows_kernels = chosen->wants_profile};
     pumice_bench(&options, print_timing, &table, err);
 }

@@ -9,6 +9,7 @@
 enum { BAR_WIDTH = 40 }; // with its status, the line fits 80 columns
 
 static say_level lowest_level = SAY_INFO;
+static say_level lowest_for_stderr = SAY_WARNING;
 static bool uses_color;
 static bool is_bar_open; // guarded by the lock of stdout
 
@@ -20,10 +21,15 @@ static void pass_on_library_line(pumice_log_level level, const char *line, void 
     say(levels[level], "%s", line);
 }
 
-void console_start(say_level lowest, bool has_color) {
-    lowest_level = lowest;
-    uses_color = has_color;
+void console_take_log(void) {
     pumice_set_log(pass_on_library_line, NULL);
+}
+
+void console_start(say_level lowest, bool has_color, bool spares_stdout) {
+    lowest_level = lowest;
+    lowest_for_stderr = spares_stdout ? SAY_DEBUG : SAY_WARNING;
+    uses_color = has_color;
+    console_take_log();
 }
 
 void print_harmless(const char *text, FILE *stream) {
@@ -47,7 +53,7 @@ void say(say_level level, const char *format, ...) {
     vsnprintf(line, sizeof line, format, arguments);
     va_end(arguments);
 
-    FILE *stream = level >= SAY_WARNING ? stderr : stdout;
+    FILE *stream = level >= lowest_for_stderr ? stderr : stdout;
     flockfile(stdout);
     if (is_bar_open)
         putchar('\n');

@@ -8,8 +8,11 @@
 
 typedef enum { SAY_DEBUG, SAY_INFO, SAY_WARNING, SAY_ERROR } say_level;
 
-// Also takes over the library's log.
-void console_start(say_level lowest, bool has_color);
+// Also takes over the library's log. With `spares_stdout`, all of the log goes to standard error.
+void console_start(say_level lowest, bool has_color, bool spares_stdout);
+
+// Gives the library's log back to the console.
+void console_take_log(void);
 
 PRINTF_LIKE(2) void say(say_level level, const char *format, ...);
 

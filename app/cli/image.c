@@ -106,6 +106,7 @@ static void complete_request(const pumice_image_model *model, settings *job, pum
     request->progress = show_step;
     request->progress_context = request;
     pumice_image_resolve(model, request, err);
+    request->decode_pixels = settings_decode_pixels(job, request->width, request->height);
     if (!failed(err) && (!request->prompt || !*request->prompt))
         say(SAY_WARNING, "the prompt is empty; give one with -p");
 }
@@ -116,9 +117,7 @@ static void save_picture(const settings *job, const pumice_picture *picture, int
     drawn.request.seed = picture->seed;
     char *parameters = job->omits_metadata ? NULL : parameters_text(&drawn, err);
     file_path path = output_path(job, index, err);
-    hold_signals();
     pumice_picture_save(picture, path.text, parameters, err);
-    release_signals();
     if (!failed(err))
         say(SAY_INFO, "saved %s", path.text);
     free(parameters);

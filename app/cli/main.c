@@ -1,10 +1,10 @@
 #include <errno.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "commands.h"
 #include "console.h"
+#include "signals.h"
 
 typedef struct {
     const char *name, *operands, *summary;
@@ -19,6 +19,8 @@ static const command commands[] = {
      pull_command},
     {"inspect", "FILE", "Say what a model file or folder holds", FOR_INSPECT, inspect_command},
     {"devices", "", "List the devices", FOR_DEVICES, devices_command},
+    {"doctor", "[FLAGS]", "Check the devices, and print a report to send with a bug", FOR_DOCTOR,
+     doctor_command},
     {"bench", "[FLAGS]", "Time a model's stages and kernels on random weights", FOR_BENCH,
      bench_command},
 };
@@ -68,7 +70,7 @@ static void run(int count, char **arguments, settings *chosen, pumice_error *err
     if (!named)
         return;
     parse_arguments(named->bit, count - words, arguments + words, chosen, err);
-    console_start(level_of(chosen), chosen->has_color);
+    console_start(level_of(chosen), chosen->has_color, chosen->wants_json);
     if (failed(err))
         return;
 
@@ -92,7 +94,7 @@ static void run(int count, char **arguments, settings *chosen, pumice_error *err
 
 int main(int count, char **arguments) {
     setvbuf(stderr, NULL, _IOLBF, BUFSIZ);
-    signal(SIGXFSZ, SIG_IGN); // a write past the user's limit fails like any other
+    watch_signals();
 
     pumice_error err = {0};
     settings chosen;

@@ -95,10 +95,13 @@ static const option_row bench_rows[] = {
 };
 
 static const option_row device_rows[] = {
-    {"--backend", "LIST", "DEVICE or MODULE=DEVICE, as in vulkan0,te=cpu (default: the best)",
+    {"--backend", "LIST",
+     "DEVICE or MODULE=DEVICE, as in vulkan0,te=cpu; A&B splits a model (default: the best)",
      STORED(KIND_LIST, files.devices.backend), .key = "backend"},
     {"--clip-on-cpu", NULL, "Short for --backend te=cpu", SWITCH(is_encoder_on_cpu)},
     {"--vae-on-cpu", NULL, "Short for --backend vae=cpu", SWITCH(is_vae_on_cpu)},
+    {"--control-net-cpu", NULL, "Short for --backend controlnet=cpu",
+     SWITCH(is_control_net_on_cpu)},
     {"--tier", "NAME", "The highest tier of kernels to use (default: the device's best)",
      TEXT(files.devices.tier), .key = "tier"},
     {"--mask-features", "LIST",
@@ -111,6 +114,27 @@ static const option_row device_rows[] = {
      INTEGER(files.devices.threads, INT_MIN, 4096)},
     {"--list-devices", NULL, "Print each device's name, a tab and its description, then exit",
      SWITCH(wants_device_names)},
+    {0},
+};
+
+static const option_row memory_rows[] = {
+    {"--max-vram", "LIST",
+     "GIB or DEVICE=GIB to hold at most; -1 leaves 1 GiB free (default: what is free, less 0.5)",
+     STORED(KIND_LIST, files.devices.max_vram)},
+    {"--params-backend", "LIST",
+     "PLACE or MODULE=PLACE where weights wait: cpu, disk or their own device (default: wherever "
+     "they fit)",
+     STORED(KIND_LIST, files.devices.params_backend)},
+    {"--offload-to-cpu", NULL, "Short for --params-backend cpu", SWITCH(offloads_to_cpu)},
+    {"--auto-fit", "[on|off]", "With off, refuse what does not fit whole (default: on)",
+     STORED(KIND_ON_OFF, fits_by_itself)},
+    {"--vae-tiling", NULL, "Decode in pieces, even if memory is not short",
+     SWITCH(decodes_in_tiles), .key = "vae-tiling"},
+    {"--vae-tile-size", "XxY", "The area of those pieces, in cells of 8 pixels (default: 32x32)",
+     STORED(KIND_SIDES, tile_size), .key = "vae-tile-size"},
+    {"--vae-relative-tile-size", "XxY",
+     "The same as shares of the picture's sides, or above 1 as counts of tiles",
+     STORED(KIND_SIDES, relative_tile_size), .key = "vae-relative-tile-size"},
     {0},
 };
 
@@ -132,14 +156,10 @@ static const option_row idle_rows[] = {
     {"--fa --diffusion-fa --diffusion-conv-direct --vae-conv-direct", NULL, KERNELS,
      IDLE(KIND_SWITCH)},
     {"--flash-attn --conv-direct", "MODE", KERNELS, IDLE(KIND_TEXT)},
-    {"--offload-to-cpu --mmap --eager-load --stream-layers --disable-prefetch "
-     "--disable-segmented-compute --control-net-cpu --vae-tiling",
-     NULL, MEMORY, IDLE(KIND_SWITCH)},
-    {"--auto-fit", "[on|off]", MEMORY, IDLE(KIND_ON_OFF)},
-    {"--params-backend", "LIST", MEMORY, IDLE(KIND_TEXT)},
+    {"--mmap --eager-load --stream-layers --disable-prefetch --disable-segmented-compute", NULL,
+     MEMORY, IDLE(KIND_SWITCH)},
     {"--conditioning-cache-size", "N", MEMORY, IDLE(KIND_INTEGER)},
-    {"--vae-tile-size --vae-relative-tile-size", "XxY", MEMORY, IDLE(KIND_TEXT)},
-    {"--vae-tile-overlap", "X", MEMORY, IDLE(KIND_REAL)},
+    {"--vae-tile-overlap", "X", "The borders of pieces are exact", IDLE(KIND_REAL)},
     {"--guidance", "X", "These models have no guidance input", REAL(guidance),
      .effect = EFFECT_IDLE},
     {"--clip-skip", "N", "These models have no CLIP", IDLE(KIND_INTEGER)},
@@ -175,8 +195,7 @@ static const option_row unbuilt_rows[] = {
     {"--metadata-format", "FORMAT", "reading a picture's metadata", UNBUILT_UNLESS("text")},
     {"--metadata-raw --metadata-brief --metadata-all", NULL, "reading a picture's metadata",
      UNBUILT_SWITCH},
-    {"--max-vram", "GIB", "a cap on device memory", UNBUILT_UNLESS("0")},
-    {"--split-mode", "MODE", "splitting a model across devices", UNBUILT_UNLESS("layer")},
+    {"--split-mode", "MODE", "splitting a model by rows", UNBUILT_UNLESS("layer")},
     {"--rpc-servers", "LIST", "remote devices", UNBUILT},
     {"--cache-mode", "MODE", "caching between steps", UNBUILT_UNLESS("disabled")},
     {"--cache-option --scm-mask", "LIST", "caching between steps", UNBUILT},
@@ -229,11 +248,17 @@ static const option_row unbuilt_rows[] = {
 };
 
 const option_group option_groups[] = {
-    {"Model", FOR_IMAGE, model_rows},           {"Picture", FOR_IMAGE, picture_rows},
-    {"Sampling", FOR_IMAGE, sampling_rows},     {"Output", FOR_IMAGE, output_rows},
-    {"Benchmark", FOR_BENCH, bench_rows},       {"Devices", FOR_IMAGE | FOR_BENCH, device_rows},
-    {"General", FOR_ALL, general_rows},         {"Accepted without effect", FOR_IMAGE, idle_rows},
-    {"Not built yet", FOR_IMAGE, unbuilt_rows}, {0},
+    {"Model", FOR_IMAGE, model_rows},
+    {"Picture", FOR_IMAGE, picture_rows},
+    {"Sampling", FOR_IMAGE, sampling_rows},
+    {"Output", FOR_IMAGE, output_rows},
+    {"Benchmark", FOR_BENCH, bench_rows},
+    {"Devices", FOR_IMAGE | FOR_BENCH | FOR_DOCTOR, device_rows},
+    {"Memory", FOR_IMAGE | FOR_BENCH, memory_rows},
+    {"General", FOR_ALL, general_rows},
+    {"Accepted without effect", FOR_IMAGE, idle_rows},
+    {"Not built yet", FOR_IMAGE, unbuilt_rows},
+    {0},
 };
 
 bool next_option(option_walk *walk) {

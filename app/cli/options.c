@@ -25,6 +25,7 @@ void settings_init(settings *chosen) {
                   .height = 1024,
                   .repeats = 3},
         .guidance = 3.5F,
+        .fits_by_itself = true,
         .output = "output.png",
         .log_level = "info",
     };
@@ -55,11 +56,22 @@ static const char *keep_joined(settings *chosen, const char *first, const char *
 }
 
 void settings_place_modules(settings *chosen, pumice_error *err) {
-    const char **backend = &chosen->files.devices.backend;
-    if (chosen->is_vae_on_cpu)
-        *backend = keep_joined(chosen, "vae=cpu", *backend, err);
-    if (chosen->is_encoder_on_cpu)
-        *backend = keep_joined(chosen, "te=cpu", *backend, err);
+    pumice_device_options *devices = &chosen->files.devices;
+    const struct {
+        bool is_given;
+        const char **list, *entry;
+    } shorthands[] = {
+        {chosen->is_control_net_on_cpu, &devices->backend, "controlnet=cpu"},
+        {chosen->is_vae_on_cpu, &devices->backend, "vae=cpu"},
+        {chosen->is_encoder_on_cpu, &devices->backend, "te=cpu"},
+        {chosen->offloads_to_cpu, &devices->params_backend, "*=cpu"},
+    };
+    // They go first, so that explicit entries win.
+    for (size_t i = 0; i < COUNT(shorthands); i++)
+        if (shorthands[i].is_given)
+            *shorthands[i].list =
+                keep_joined(chosen, shorthands[i].entry, *shorthands[i].list, err);
+    devices->never_steps_down = !chosen->fits_by_itself;
 }
 
 static int64_t read_integer(const char *flag, const char *text, pumice_error *err) {
@@ -96,6 +108,34 @@ static float read_real(const char *flag, const char *text, pumice_error *err) {
     if (!is_real(text, strlen(text), &value))
         refuse(err, "%s takes a number such as 1.5, not '%.80s'", flag, text);
     return value;
+}
+
+// "32" or "32x48". NULL is two zeros.
+static bool are_sides(const char *text, float sides[2]) {
+    char first[32];
+    text = text ? text : "0";
+    size_t length = strcspn(text, "xX");
+    const char *second = text[length] ? text + length + 1 : text;
+    snprintf(first, sizeof first, "%.*s", (int)length, text); // or 0x8 would be hexadecimal
+    return is_real(first, length, &sides[0]) && is_real(second, strlen(second), &sides[1]);
+}
+
+// In pixels, by stable-diffusion.cpp's rules. A share above 1 counts tiles that overlap by half.
+static int64_t tile_side(float cells, float share, int side) {
+    enum { CELL = 8, USUAL_CELLS = 32, FEWEST_CELLS = 4 };
+    if (share > 1)
+        share = 2 / (share + 1);
+    if (share > 0)
+        cells = fmaxf(roundf(share * (float)side / CELL), FEWEST_CELLS);
+    return lroundf(fminf((cells < FEWEST_CELLS ? USUAL_CELLS : cells) * CELL, (float)side));
+}
+
+int64_t settings_decode_pixels(const settings *chosen, int width, int height) {
+    float cells[2], shares[2];
+    if (!chosen->decodes_in_tiles || !are_sides(chosen->tile_size, cells) ||
+        !are_sides(chosen->relative_tile_size, shares))
+        return 0;
+    return tile_side(cells[0], shares[0], width) * tile_side(cells[1], shares[1], height);
 }
 
 // "1,0.7,0", or "[1, 0.7, 0]" as a picture's metadata has it.
@@ -183,6 +223,11 @@ static void store(const option_row *row, const char *flag, const char *value, vo
         break;
     case KIND_SIGMAS:
         read_sigmas(flag, value, field, err);
+        break;
+    case KIND_SIDES:
+        if (!are_sides(value, (float[2]){0}))
+            refuse(err, "%s takes a number, or two as in 32x48, not '%.80s'", flag, value);
+        *text = value;
         break;
     }
 }

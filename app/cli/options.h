@@ -11,7 +11,8 @@ enum {
     FOR_DEVICES = 4,
     FOR_INSPECT = 8,
     FOR_PULL = 16,
-    FOR_ALL = 31,
+    FOR_DOCTOR = 32,
+    FOR_ALL = 63,
 };
 
 typedef struct {
@@ -32,7 +33,11 @@ typedef struct {
     const char *output;
     int output_begin_index;
     bool omits_metadata;
-    bool is_encoder_on_cpu, is_vae_on_cpu;
+    bool is_encoder_on_cpu, is_vae_on_cpu, is_control_net_on_cpu, offloads_to_cpu;
+    bool fits_by_itself;
+    bool decodes_in_tiles;
+    const char *tile_size, *relative_tile_size;
+    bool is_dry_run, wants_json;
     bool may_download;
     bool is_verbose, has_color;
     const char *log_level;
@@ -52,6 +57,7 @@ typedef enum {
     KIND_SEED,      // int64_t
     KIND_REAL,      // float
     KIND_SIGMAS,    // sigma_list
+    KIND_SIDES,     // const char *; one number, or two with an x between them
 } option_kind;
 
 typedef enum {
@@ -98,8 +104,11 @@ void settings_free(settings *chosen);
 void option_apply(const option_row *row, const char *flag, const char *value, settings *chosen,
                   pumice_error *err);
 
-// Joins the shorthands and --backend into the list that the library reads.
+// Joins the shorthands and the lists that they stand for into what the library reads.
 void settings_place_modules(settings *chosen, pumice_error *err);
+
+// The area of the tiles that are asked for in a picture of this size; 0 without --vae-tiling.
+int64_t settings_decode_pixels(const settings *chosen, int width, int height);
 
 // `arguments[0]` is the program's or the command's name.
 void parse_arguments(unsigned command, int count, char **arguments, settings *chosen,

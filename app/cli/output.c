@@ -1,7 +1,6 @@
 #include "output.h"
 
 #include <errno.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,28 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-// A handler rather than a mask, since the library's threads would take a masked signal.
-static const int ending_signals[] = {SIGINT, SIGTERM, SIGHUP};
-static struct sigaction earlier_actions[COUNT(ending_signals)];
-static volatile sig_atomic_t held_signal;
-
-static void hold(int number) {
-    held_signal = number;
-}
-
-void hold_signals(void) {
-    struct sigaction action = {.sa_handler = hold, .sa_flags = SA_RESTART};
-    held_signal = 0;
-    for (size_t i = 0; i < COUNT(ending_signals); i++)
-        sigaction(ending_signals[i], &action, &earlier_actions[i]);
-}
-
-void release_signals(void) {
-    for (size_t i = 0; i < COUNT(ending_signals); i++)
-        sigaction(ending_signals[i], &earlier_actions[i], NULL);
-    if (held_signal)
-        raise(held_signal);
-}
+#include "signals.h"
 
 // The end of `name` if it has none that names a format.
 static const char *find_extension(const char *name) {

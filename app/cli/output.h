@@ -8,7 +8,3 @@ file_path output_path(const settings *chosen, int index, pumice_error *err);
 
 // Creates the folders, and refuses now whatever could not be written after the work is done.
 void output_prepare(const settings *chosen, pumice_error *err);
-
-// Between these two a signal that would end the program waits, so that it leaves no partial file.
-void hold_signals(void);
-void release_signals(void);

@@ -49,6 +49,7 @@ static json_t *option_value(const option_row *row, const settings *drawn) {
     case KIND_TEXT:
     case KIND_TEXT_FILE:
     case KIND_LIST:
+    case KIND_SIDES:
         return *text && **text ? json_string(*text) : NULL;
     case KIND_PATH:
         return *text ? file_name(*text) : NULL;

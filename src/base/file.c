@@ -2,7 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdatomic.h>
+#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -72,31 +72,63 @@ void make_parents(const char *path, error *err) {
     arena_free(&pool);
 }
 
+// Under the lock, the list names exactly the temporary files that exist.
+typedef struct temporary {
+    struct temporary *next;
+    char path[];
+} temporary;
+
+static pthread_mutex_t temporaries_lock = PTHREAD_MUTEX_INITIALIZER;
+static temporary *temporaries;
+
+void pumice_abandon_files(void) {
+    pthread_mutex_lock(&temporaries_lock);
+    for (const temporary *t = temporaries; t; t = t->next)
+        remove(t->path);
+}
+
 new_file file_create(const char *path, error *err) {
-    static atomic_uint serial;
+    static unsigned serial;
     // A short name of its own, since `path` may already be as long as a name can be.
     int folder_length = (int)(path_base_name(path) - path);
     size_t size = (size_t)folder_length + 64;
-    new_file file = {.path = path, .temporary_path = NEW(char, size, err)};
-    if (failed(err))
+    new_file file = {.path = path, .temporary = allocate(1, sizeof(temporary) + size, err)};
+    if (!file.temporary)
         return file;
-    snprintf(file.temporary_path, size, "%.*s.pumice-%ld-%u.part", folder_length, path,
+    pthread_mutex_lock(&temporaries_lock);
+    snprintf(file.temporary->path, size, "%.*s.pumice-%ld-%u.part", folder_length, path,
              (long)getpid(), serial++);
-    file.stream = fopen(file.temporary_path, "wbx");
-    if (!file.stream)
+    file.stream = fopen(file.temporary->path, "wbx");
+    if (file.stream) {
+        file.temporary->next = temporaries;
+        temporaries = file.temporary;
+    } else {
         fail(err, "cannot write %s: %s", path, strerror(errno));
+    }
+    pthread_mutex_unlock(&temporaries_lock);
     return file;
+}
+
+static void rename_or_remove(const new_file *file, error *err) {
+    pthread_mutex_lock(&temporaries_lock);
+    if (!failed(err) && rename(file->temporary->path, file->path) != 0)
+        fail(err, "cannot write %s: %s", file->path, strerror(errno));
+    if (failed(err))
+        remove(file->temporary->path);
+    temporary **link = &temporaries;
+    while (*link != file->temporary)
+        link = &(*link)->next;
+    *link = file->temporary->next;
+    pthread_mutex_unlock(&temporaries_lock);
 }
 
 void file_finish(new_file *file, error *err) {
     if (file->stream) {
         bool is_written = !ferror(file->stream);
-        is_written = fclose(file->stream) == 0 && is_written;
-        if (!failed(err) && (!is_written || rename(file->temporary_path, file->path) != 0))
+        if (fclose(file->stream) != 0 || !is_written)
             fail(err, "cannot write %s: %s", file->path, strerror(errno));
-        if (failed(err))
-            remove(file->temporary_path);
+        rename_or_remove(file, err);
     }
-    free(file->temporary_path);
+    free(file->temporary);
     *file = (new_file){0};
 }

@@ -26,10 +26,10 @@ const char *path_base_name(const char *path);
 // Creates the folders above `path` that are missing.
 void make_parents(const char *path, error *err);
 
-// A file being written under a temporary name beside `path`.
+// A file being written under a temporary name beside `path`, which pumice_abandon_files removes.
 typedef struct {
     FILE *stream;
-    char *temporary_path;
+    struct temporary *temporary;
     const char *path;
 } new_file;
 

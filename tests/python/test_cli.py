@@ -125,7 +125,7 @@ def reference_rows(title):
 
 def test_version_and_help():
     assert re.fullmatch(r"pumice \d+\.\d+\.\d+\n", succeed("--version"))
-    for command in ("image", "pull", "inspect", "devices", "bench"):
+    for command in ("image", "pull", "inspect", "devices", "doctor", "bench"):
         assert command in succeed("-h")
         text = succeed(command, "--help")
         assert text.startswith(f"Usage: pumice {command}")
@@ -161,10 +161,10 @@ def test_unbuilt_flags_are_refused_by_name_unless_neutral():
 
 
 def test_hints_are_named_and_change_nothing():
-    values = {"": [], "MODE": ["auto"], r"[on\|off]": ["on"]}
+    values = {"": [], "MODE": ["auto"]}
     rows = reference_rows("Accepted without effect")
     hints = [word for flag, value in rows for word in (flag, *values.get(value, ["1"]))]
-    output = succeed("--auto-fit", *QUICK, *hints, "--clip-skip", "-1", "--auto-fit")
+    output = succeed(*QUICK, *hints, "--clip-skip", "-1")
     assert set(output.splitlines()[0].split()) >= {flag for flag, _ in rows}
     assert np.array_equal(read_picture("output.png"), draw())
 
@@ -201,7 +201,12 @@ def test_hints_are_named_and_change_nothing():
         ("--sampling-method best", "euler_a"),
         ("--backend cuda0", "cpu"),
         ("-M convert", "-M convert"),
-        ("--max-vram -1", "--max-vram -1"),
+        ("--max-vram 4GB", "--max-vram 4GB"),
+        ("--max-vram cuda0=4", "this machine has"),
+        ("--params-backend te=tape", "--params-backend te=tape"),
+        ("--backend disk", "a disk cannot compute"),
+        ("--vae-tile-size 32x", "as in 32x48"),
+        ("--vae-relative-tile-size half", "as in 32x48"),
         ("-p fox<lora:ink:0.8>", "<lora:ink:0.8>"),
         ("--prompt-file absent.txt", "absent.txt"),
         ("--model absent", "klein-4b"),
@@ -228,6 +233,16 @@ def test_values_may_look_like_flags_and_the_last_wins():
 def test_shorthands_come_before_the_backend_list():
     draw("--backend", "te=cpu", "--vae-on-cpu", "--clip-on-cpu")
     assert recorded()["backend"] == "te=cpu,vae=cpu,cpu,te=cpu"
+
+
+def test_where_weights_wait_does_not_change_the_picture():
+    usual = draw()
+    for flags in (
+        "--auto-fit --offload-to-cpu --control-net-cpu --max-vram 0.001 --auto-fit",
+        "--params-backend te=disk --params-backend DiT=cpu --max-vram=-1",
+        "--auto-fit off --max-vram cpu=0.0001 --max-vram cpu=8",
+    ):
+        assert np.array_equal(draw(*flags.split()), usual), flags
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16-le", "utf-16-be"])
@@ -387,17 +402,6 @@ def test_progress_reaches_a_pipe_at_once_and_ctrl_c_leaves_nothing():
         assert process.wait(10) == -signal.SIGINT
     assert b" 40/1000 " not in seen  # which a buffer of 4096 bytes would hold
     assert files_here() == []
-
-
-def test_ctrl_c_while_saving_leaves_a_whole_file():
-    command = [PROGRAM, *QUICK, "-W", "256", "-H", "256", "--steps", "1", "-o", "a.webp"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-        next(line for line in process.stdout if b" 1/1 " in line)
-        while not os.listdir() and process.poll() is None:
-            pass
-        process.send_signal(signal.SIGINT)
-    assert files_here() == ["a.webp"]
-    assert read_picture("a.webp").shape == (256, 256, 3)
 
 
 def test_a_reader_that_leaves_does_not_cost_the_picture():
