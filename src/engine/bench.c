@@ -69,7 +69,7 @@ static feed random_feed(tensor input, arena *pool, error *err) {
     random_source source = {count};
     for (size_t i = 0; values && i < count; i++)
         values[i] = random_bell(&source);
-    return (feed){input, values, EVERY_DEVICE, .is_unchanged = true};
+    return (feed){input, values, EVERY_DEVICE, .is_unchanged = !input->varies};
 }
 
 static int by_value(const void *a, const void *b) {

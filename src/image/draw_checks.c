@@ -31,7 +31,7 @@ void pipeline_check(const pipeline *p, error *err) {
     const diffusion_family *family = family_of(diffusion);
 
     const weight *text_input = network_weight(diffusion, family->text_input);
-    const weight *vocabulary = qwen3_vocabulary(encoder, err);
+    const weight *vocabulary = token_embeddings(encoder, err);
     int width = text_input ? text_input->cols / family->tap_count : 0;
     if (text_input && vocabulary &&
         text_input->cols != (int64_t)vocabulary->cols * family->tap_count)

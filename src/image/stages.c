@@ -44,7 +44,7 @@ static stage checked(stage s, int width, error *err) {
 
 stage encoder_stage(const network *net, int rows, int valid_rows, const int *taps, int tap_count,
                     error *err) {
-    const weight *vocabulary = failed(err) ? NULL : qwen3_vocabulary(net, err);
+    const weight *vocabulary = failed(err) ? NULL : token_embeddings(net, err);
     stage s = {.graph = graph_create(net, err)};
     if (!vocabulary || failed(err))
         return s;
@@ -62,7 +62,7 @@ static void run_on(runner *r, const stage *s, const float *values, float *result
 void encoder_run(runner *r, const stage *s, const int32_t *ids, float *states, error *err) {
     if (failed(err))
         return;
-    const weight *vocabulary = qwen3_vocabulary(s->graph->net, err);
+    const weight *vocabulary = token_embeddings(s->graph->net, err);
     size_t width = (size_t)s->input->cols;
     float *embeddings = NEW(float, (size_t)s->input->rows *width, err);
     for (int i = 0; i < s->input->rows && !failed(err); i++) {

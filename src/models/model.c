@@ -56,7 +56,7 @@ void describe_network(const network *net, char *text, size_t size) {
         snprintf(text, size, "%s, width %d, %d main layers", family->name, input ? input->rows : 0,
                  network_count(net, family->main_stack));
     } else if (net->role == ROLE_TEXT_ENCODER) {
-        const weight *table = qwen3_vocabulary(net, &err);
+        const weight *table = token_embeddings(net, &err);
         const char *title =
             net->arch == ARCH_QWEN3 ? "Qwen3" : checkpoint_language_title(net->file);
         snprintf(text, size, "%s, width %d, %d layers", title, table ? table->cols : 0,

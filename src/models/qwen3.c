@@ -18,22 +18,10 @@ static tensor self_attention(scope w, tensor x, tensor angles, int valid_rows) {
                   at(w, "o_proj"));
 }
 
-static tensor mlp(scope w, tensor x) {
-    tensor gate = silu(linear(x, at(w, "gate_proj")));
-    return linear(mul(gate, linear(x, at(w, "up_proj"))), at(w, "down_proj"));
-}
-
 static tensor layer(scope w, tensor x, tensor angles, int valid_rows) {
     tensor h = rms_norm(x, at(w, "input_layernorm"), EPS);
     x = add(x, self_attention(at(w, "self_attn"), h, angles, valid_rows));
-    return add(x, mlp(at(w, "mlp"), rms_norm(x, at(w, "post_attention_layernorm"), EPS)));
-}
-
-const weight *qwen3_vocabulary(const network *net, error *err) {
-    const weight *table = network_weight(net, "embed_tokens.weight");
-    if (!table)
-        fail(err, "%s: the tensor embed_tokens.weight is missing", net->path);
-    return failed(err) ? NULL : table;
+    return add(x, swiglu(at(w, "mlp"), rms_norm(x, at(w, "post_attention_layernorm"), EPS), NULL));
 }
 
 tensor qwen3_states(scope w, tensor embeddings, int valid_rows, const int *taps, int tap_count) {
@@ -52,3 +40,21 @@ tensor qwen3_states(scope w, tensor embeddings, int valid_rows, const int *taps,
     }
     return states;
 }
+
+static tensor mixer(scope layer_weights, tensor x, const token_batch *batch, int index) {
+    (void)index;
+    scope w = at(layer_weights, "self_attn");
+    attention_parts parts = {
+        linear(x, at(w, "q_proj")), linear(x, at(w, "k_proj")), linear(x, at(w, "v_proj")),
+        .q_gain = weight_vector(w, "q_norm.weight", batch->settings->head_size),
+        .k_gain = weight_vector(w, "k_norm.weight", batch->settings->head_size)};
+    return linear(cached_attention(batch, parts), at(w, "o_proj"));
+}
+
+static tensor experts(scope w, tensor x, const language_settings *settings) {
+    mixture_parts parts = {linear(x, at(w, "router")), .chosen = settings->chosen_experts};
+    return mixture(x, at(w, "experts"), parts);
+}
+
+const language_family qwen3_family = {ARCH_QWEN3, mixer, swiglu};
+const language_family qwen3_moe_family = {ARCH_QWEN3_MOE, mixer, experts};

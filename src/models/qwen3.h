@@ -1,12 +1,10 @@
-// Qwen3, as a text encoder.
+// Qwen3 as a text encoder. As a language model it is a row of language.h.
 #pragma once
 
+#include "models/language.h"
 #include "models/model.h"
 
 enum { FULL_ENCODER_LAYERS = 36 };
-
-// The table of token embeddings, which stays on the host: [vocabulary, width].
-const weight *qwen3_vocabulary(const network *net, error *err);
 
 // The residual stream after each number of layers in `taps`, which rise, side by side. Rows from
 // `valid_rows` on are padding: they are computed, but no row attends to them.

@@ -22,6 +22,8 @@ static void find_lifetimes(plan *p) {
         slot_kind kind = l->slots.items[i].kind;
         p->blocks[i].bytes = kind == SLOT_WEIGHT ? 0 : l->slots.items[i].bytes;
         p->blocks[i].first = kind == SLOT_WORK || kind == SLOT_FETCHED ? INT_MAX : -1;
+        if (kind == SLOT_INPUT && l->slots.items[i].source->varies)
+            p->blocks[i].first = 0;
     }
     int count = (int)l->steps.count, hoisted = (int)l->hoisted_count;
     for (int i = 0; i < count; i++) {
@@ -35,7 +37,8 @@ static void find_lifetimes(plan *p) {
     p->blocks[slot_index(l->output.at)].last = count;
     // A hoisted result is read again in every run.
     for (size_t i = 0; i < l->slots.count; i++)
-        if (p->blocks[i].first < hoisted && p->blocks[i].last >= hoisted)
+        if (l->slots.items[i].kind == SLOT_WORK && p->blocks[i].first < hoisted &&
+            p->blocks[i].last >= hoisted)
             p->blocks[i].first = -1;
 }
 

@@ -55,7 +55,7 @@ void plan_unload(plan *p);
 
 enum { EVERY_DEVICE = -1 };
 
-// Values are row after row, without gaps. An input keeps its values from run to run.
+// Values are row after row, without gaps. A fixed input keeps its values from run to run.
 void plan_write(plan *p, tensor input, int dev_index, const float *values, error *err);
 // Before another plan of the same home runs.
 void plan_read(plan *p, int first_row, int rows, float *output, error *err);

@@ -39,6 +39,12 @@ void runner_unload(runner *r) {
     r->home = NULL;
 }
 
+void runner_make_room(runner *r, int tokens) {
+    runner_unload(r);
+    r->options.remembered_tokens = tokens;
+    r->is_fitted = false;
+}
+
 void runner_free(runner *r) {
     if (!r)
         return;

@@ -27,7 +27,7 @@ typedef struct {
     tensor input;
     const float *values;
     int device;        // or EVERY_DEVICE
-    bool is_unchanged; // since this output's last run
+    bool is_unchanged; // a fixed input, since this output's last run
 } feed;
 
 typedef struct {
@@ -42,6 +42,9 @@ typedef struct {
 // Both try until they succeed, or nothing is left to try. The first loads what a run would.
 void runner_prepare(runner *r, error *err);
 void runner_run(runner *r, const run_order *order, error *err);
+
+// Unloads, so as to be fitted again with room for this many remembered tokens.
+void runner_make_room(runner *r, int tokens);
 
 // Gives back all that it holds on its devices.
 void runner_unload(runner *r);

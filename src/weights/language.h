@@ -10,7 +10,7 @@
 //   mlp.experts.{gate_proj, up_proj, down_proj}, or gate_up_proj in place of the first two
 //   mlp.shared_expert.{gate_proj, up_proj, down_proj}, mlp.shared_expert_gate
 //   linear_attn.{in_proj_qkv, in_proj_z, in_proj_b, in_proj_a, conv1d, norm, out_proj}, with
-//       in_proj_ba in place of b and a, or in_proj_qkvz (in transformers' order) of qkv and z
+//       in_proj_ba in place of b and a
 //   linear_attn.rate (-exp(A_log)), linear_attn.dt_bias (no suffixes)
 //
 // Outside the layers: embed_tokens, norm, lm_head (absent if tied), and rope_freqs.weight, a

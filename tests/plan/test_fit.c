@@ -47,6 +47,14 @@ static void counted_release(device *d, buffer *memory) {
     real.release(d, memory);
 }
 
+// What a back end allocates for a program is the driver's allowance.
+static program *uncounted_record(device *d, const step *steps, size_t count, error *err) {
+    d->backend = &real;
+    program *recorded = real.record(d, steps, count, err);
+    d->backend = &counting;
+    return recorded;
+}
+
 static weight matrix_named(const char *name, const float *values, int rows, int cols) {
     return (weight){name, name, TYPE_F32, 2, {rows, cols}, rows, cols, .bytes = (uint8_t *)values};
 }
@@ -81,6 +89,7 @@ static int set_up(void **state) {
     counting.memory = counted_memory;
     counting.allocate = counted_allocate;
     counting.release = counted_release;
+    counting.record = uncounted_record;
     counting.pin = NULL;
     dev->backend = &counting;
     dev->reads_host_memory = false;

@@ -1,0 +1,50 @@
+#include "text/pages.h"
+
+#include <stdlib.h>
+
+// Drivers limit the number of allocations, so the pool grows by a share of its size at a time.
+enum { GROWTH_DIVISOR = 4 };
+
+static void add_slab(page_pool *pool, int64_t wanted, error *err) {
+    int64_t room = device_room(pool->dev), fitting = room / pool->page_bytes;
+    if (fitting < wanted)
+        fail_as(err, PUMICE_OUT_OF_MEMORY, "the cache on %s: %.1f MiB wanted, %.1f MiB free",
+                pool->dev->info.name, in_mib(wanted * pool->page_bytes), in_mib(room));
+    int64_t most = MAX(MIN(GIB, pool->dev->largest_buffer) / pool->page_bytes, 1);
+    int64_t count = MAX(wanted, MIN((int64_t)pool->count / GROWTH_DIVISOR, fitting));
+    count = MIN(count, most);
+
+    // The list has room for every page, so that returning them cannot fail.
+    list_reserve(&pool->unused.items, &pool->unused.capacity, pool->count + (size_t)count,
+                 sizeof(address), err);
+    buffer **slab = failed(err) ? NULL : LIST_ADD(&pool->slabs, err);
+    if (!slab || !(*slab = device_allocate(pool->dev, count * pool->page_bytes, err)))
+        return;
+    pool->count += (size_t)count;
+    while (count-- > 0)
+        pool->unused.items[pool->unused.count++] =
+            (*slab)->at + (address)(count * pool->page_bytes);
+}
+
+void pages_take(page_pool *pool, page_list *list, size_t count, error *err) {
+    while (list->count < count && !failed(err)) {
+        if (!pool->unused.count)
+            add_slab(pool, (int64_t)(count - list->count), err);
+        address *page = failed(err) ? NULL : LIST_ADD(list, err);
+        if (page)
+            *page = pool->unused.items[--pool->unused.count];
+    }
+}
+
+void pages_return(page_pool *pool, page_list *list) {
+    while (list->count)
+        pool->unused.items[pool->unused.count++] = list->items[--list->count];
+}
+
+void page_pool_clear(page_pool *pool) {
+    for (size_t i = 0; i < pool->slabs.count; i++)
+        device_release(pool->dev, pool->slabs.items[i]);
+    free(pool->slabs.items);
+    free(pool->unused.items);
+    *pool = (page_pool){0};
+}

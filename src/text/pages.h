@@ -1,0 +1,22 @@
+// The pages of keys and values on one device. They are allocated as sequences grow, and reused.
+#pragma once
+
+#include "base/memory.h"
+#include "device/device.h"
+
+typedef LIST(address) page_list;
+
+typedef struct {
+    device *dev;
+    int64_t page_bytes;
+    LIST(buffer *) slabs;
+    page_list unused;
+    size_t count; // used or not
+} page_pool;
+
+// Adds pages to `list` until it has `count`.
+void pages_take(page_pool *pool, page_list *list, size_t count, error *err);
+void pages_return(page_pool *pool, page_list *list);
+
+// Frees every page, those that lists still name too.
+void page_pool_clear(page_pool *pool);
