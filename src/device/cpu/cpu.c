@@ -40,6 +40,9 @@ static const struct {
     const char *feature;      // that masks it
 } sets[] = {
 #ifdef __x86_64__
+    {kernels_bytes_avx512, "avx512", host_has_avx512_vnni, "bytes"},
+    {kernels_bytes_avx_vnni, "avx2", host_has_avx_vnni, "bytes"},
+    {kernels_bytes_avx2, "avx2", NULL, "bytes"},
     {kernels_int8_amx, "amx", NULL, NULL},
     {kernels_bf16_amx, "amx", NULL, "bf16"},
     {kernels_int8_avx512, "avx512", host_has_avx512_vnni, NULL},
@@ -51,6 +54,7 @@ static const struct {
     {kernels_int16_avx2, "avx2", NULL, "int16"},
     {kernels_avx2, "avx2", NULL, NULL},
 #elif defined(__aarch64__)
+    {kernels_bytes_dotprod, "neon", host_has_dotprod, "bytes"},
     {kernels_int8_i8mm, "neon", host_has_i8mm, NULL},
     {kernels_int8_dotprod, "neon", host_has_dotprod, NULL},
     {kernels_neon, "neon", NULL, NULL},
@@ -96,7 +100,8 @@ static bool cpu_knows_tier(const char *name) {
 }
 
 static bool cpu_knows_feature(const char *name) {
-    return strcasecmp(name, "bf16") == 0 || strcasecmp(name, "int16") == 0;
+    return strcasecmp(name, "bf16") == 0 || strcasecmp(name, "int16") == 0 ||
+           strcasecmp(name, "bytes") == 0;
 }
 
 static size_t cpu_list(pumice_device_info *devices, size_t capacity) {
@@ -200,7 +205,7 @@ static device *cpu_open(size_t index, const pumice_device_options *options, erro
 
 // int16 errs less than bf16 over a row, but more on a small value beside a large one.
 static bool suits_precision(const device *dev, const char *feature) {
-    return dev->precision != PRECISION_EXACT || !feature || strcmp(feature, "int16") != 0;
+    return dev->precision != PRECISION_EXACT || !feature || strcmp(feature, "bf16") == 0;
 }
 
 static const kernel *cpu_kernel_at(const device *dev, size_t index, bool *is_usable) {

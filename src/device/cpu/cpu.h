@@ -31,3 +31,5 @@ extern const cpu_kernel kernels_int8_avx_vnni[], kernels_int8_avx512[], kernels_
     kernels_int8_dotprod[], kernels_int8_i8mm[];
 extern const cpu_kernel kernels_int16_avx2[], kernels_int16_avx_vnni[], kernels_int16_avx512[];
 extern const cpu_kernel kernels_bf16_avx512[], kernels_bf16_amx[];
+extern const cpu_kernel kernels_bytes_avx2[], kernels_bytes_avx_vnni[], kernels_bytes_avx512[],
+    kernels_bytes_dotprod[];
