@@ -5,6 +5,7 @@
 
 #include "commands.h"
 #include "console.h"
+#include "dry_run.h"
 #include "output.h"
 #include "parameters.h"
 #include "pull.h"
@@ -27,7 +28,9 @@ static void offer_download(const model_set *wanted, const settings *chosen, pumi
     char question[sizeof offer + 32];
     snprintf(question, sizeof question, "%s. Download it?", offer);
     bool can_ask = isatty(STDIN_FILENO) && isatty(STDERR_FILENO);
-    if (chosen->may_download || (can_ask && user_agrees(question)))
+    if (chosen->is_dry_run)
+        refuse(err, "%s, which --dry-run does not make: run 'pumice pull %s'", offer, wanted->name);
+    else if (chosen->may_download || (can_ask && user_agrees(question)))
         pull_set(wanted, err);
     else
         refuse(err, "%s: run 'pumice pull %s' or add --yes; --model sample needs none", offer,
@@ -107,7 +110,7 @@ static void complete_request(const pumice_image_model *model, settings *job, pum
     request->progress_context = request;
     pumice_image_resolve(model, request, err);
     request->decode_pixels = settings_decode_pixels(job, request->width, request->height);
-    if (!failed(err) && (!request->prompt || !*request->prompt))
+    if (!failed(err) && !job->is_dry_run && (!request->prompt || !*request->prompt))
         say(SAY_WARNING, "the prompt is empty; give one with -p");
 }
 
@@ -123,11 +126,23 @@ static void save_picture(const settings *job, const pumice_picture *picture, int
     free(parameters);
 }
 
+static void draw_and_save(pumice_image_model *model, const settings *job, pumice_error *err) {
+    pumice_picture *pictures = pumice_draw(model, &job->request, err);
+    for (int i = 0; i < job->request.batch_count && !failed(err); i++)
+        save_picture(job, &pictures[i], i, err);
+    pumice_pictures_free(pictures, job->request.batch_count);
+}
+
 void image_command(const settings *chosen, pumice_error *err) {
     signal(SIGPIPE, SIG_IGN); // a reader that leaves early must not cost the picture
     settings job = *chosen;
     check_for_lora(&job.request, err);
-    output_prepare(&job, err);
+    if (job.wants_json && !job.is_dry_run)
+        refuse(err, "--json needs --dry-run");
+    if (job.is_dry_run)
+        job.files.devices.cache_folder = NULL;
+    else
+        output_prepare(&job, err);
     if (failed(err))
         return;
     if (job.idle_flags[0])
@@ -136,9 +151,9 @@ void image_command(const settings *chosen, pumice_error *err) {
     file_path set_paths[SET_FILES];
     pumice_image_model *model = open_model(&job, set_paths, err);
     complete_request(model, &job, err);
-    pumice_picture *pictures = pumice_draw(model, &job.request, err);
-    for (int i = 0; i < job.request.batch_count && !failed(err); i++)
-        save_picture(&job, &pictures[i], i, err);
-    pumice_pictures_free(pictures, job.request.batch_count);
+    if (job.is_dry_run)
+        print_plan(model, &job.request, job.wants_json, err);
+    else
+        draw_and_save(model, &job, err);
     pumice_image_model_close(model);
 }

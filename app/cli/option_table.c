@@ -74,6 +74,9 @@ static const option_row output_rows[] = {
      INTEGER(output_begin_index, 0, INT_MAX - PUMICE_MAX_BATCH)},
     {"--disable-image-metadata", NULL, "Leave the prompt and settings out of the file",
      SWITCH(omits_metadata)},
+    {"--dry-run", NULL, "Print each stage's device and memory; draw and write nothing",
+     SWITCH(is_dry_run)},
+    {"--json", NULL, "Print that plan as JSON, and the log on standard error", SWITCH(wants_json)},
     {0},
 };
 
