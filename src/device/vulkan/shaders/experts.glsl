@@ -1,5 +1,9 @@
 // What all passes of a mixture of experts share. A pair is a row and one of its chosen experts; pair
 // row * chosen + i has the row's i-th best.
+#extension GL_KHR_memory_scope_semantics : require
+
+// The last arguments of an atomic on shared memory. The default scope would need a feature.
+#define IN_WORKGROUP gl_ScopeWorkgroup, gl_StorageSemanticsNone, gl_SemanticsRelaxed
 
 layout(constant_id = 4) const bool IS_GATED = false; // gate and up, not down
 

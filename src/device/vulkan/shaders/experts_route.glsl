@@ -30,7 +30,7 @@ void route(uint row) {
         uint expert = thread_index() + i * THREADS;
         keys[i] = key_of(keys[i]);
         if (expert < expert_count)
-            atomicMax(best_keys[expert & hands - 1], keys[i]);
+            atomicMax(best_keys[expert & hands - 1], keys[i], IN_WORKGROUP);
     }
     barrier();
 
@@ -40,7 +40,7 @@ void route(uint row) {
     [[unroll]] for (uint i = 0; i < OWN_EXPERTS; i++) {
         uint expert = thread_index() + i * THREADS;
         if (expert < expert_count && keys[i] >= least)
-            candidates[atomicAdd(candidate_count, 1)] = uvec2(keys[i], expert);
+            candidates[atomicAdd(candidate_count, 1, IN_WORKGROUP)] = uvec2(keys[i], expert);
     }
     barrier();
 

@@ -22,9 +22,9 @@ void visit_pairs(bool is_placing) {
         [[unroll]] for (uint i = 0; i < BATCH; i++) {
             uint pair = first + i * THREADS;
             if (pair < pairs && is_placing)
-                Words(order).v[atomicAdd(next_places[experts[i]], 1)] = pair;
+                Words(order).v[atomicAdd(next_places[experts[i]], 1, IN_WORKGROUP)] = pair;
             else if (pair < pairs)
-                atomicAdd(counts[experts[i]], 1);
+                atomicAdd(counts[experts[i]], 1, IN_WORKGROUP);
         }
     }
 }

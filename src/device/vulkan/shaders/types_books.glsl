@@ -4,10 +4,31 @@ const uint CODE_BOOKS[] = {
 #include "../../../weights/data/code_books.inc"
 };
 
+// Each book is an array of its own, since some drivers take seconds to compile a long one.
+#define QUADS_1(i) uvec4(CODE_BOOKS[(i) / 2], CODE_BOOKS[(i) / 2 + 1], CODE_BOOKS[(i) / 2 + 2], CODE_BOOKS[(i) / 2 + 3])
+#define QUADS_4(i) QUADS_1(i), QUADS_1(i + 8), QUADS_1(i + 16), QUADS_1(i + 24)
+#define QUADS_16(i) QUADS_4(i), QUADS_4(i + 32), QUADS_4(i + 64), QUADS_4(i + 96)
+#define ENTRIES_256(i) QUADS_16(i), QUADS_16(i + 128)
+#define ENTRIES_512(i) ENTRIES_256(i), ENTRIES_256(i + 256)
+#define ENTRIES_1024(i) ENTRIES_512(i), ENTRIES_512(i + 512)
+
+const uvec4 IQ1_BOOK[] = {ENTRIES_1024(0), ENTRIES_1024(1024)}, IQ2_XXS_BOOK[] = {ENTRIES_256(2048)},
+            IQ2_XS_BOOK[] = {ENTRIES_512(2304)}, IQ2_S_BOOK[] = {ENTRIES_1024(2816)},
+            IQ3_XXS_BOOK[] = {ENTRIES_256(3840)}, IQ3_S_BOOK[] = {ENTRIES_512(4096)};
+
+uvec4 eight_entries(uint i) {
+    switch (STORED) {
+    case IQ2_XXS: return IQ2_XXS_BOOK[i];
+    case IQ2_XS:  return IQ2_XS_BOOK[i];
+    case IQ2_S:   return IQ2_S_BOOK[i];
+    case IQ3_XXS: return IQ3_XXS_BOOK[i];
+    case IQ3_S:   return IQ3_S_BOOK[i];
+    default:      return IQ1_BOOK[i];
+    }
+}
+
 const bool IS_IQ1 = STORED == IQ1_S || STORED == IQ1_M, IS_IQ2 = STORED >= IQ2_XXS && STORED <= IQ2_S;
 const bool IS_IQ4 = STORED == IQ4_NL || STORED == IQ4_XS;
-const uint BOOK_START = IS_IQ1 ? 0 : STORED == IQ2_XXS ? 2048 : STORED == IQ2_XS ? 2304
-                      : STORED == IQ2_S ? 2816 : STORED == IQ3_XXS ? 3840 : 4096;
 const uint BOOK_ENTRIES = IS_IQ1 ? 2048 : STORED == IQ2_S ? 1024 : STORED == IQ2_XS || STORED == IQ3_S ? 512
                         : STORED == IQ2_XXS || STORED == IQ3_XXS ? 256 : 0;
 
@@ -36,10 +57,12 @@ void load_book() {
         for (uint i = gl_LocalInvocationIndex; i < 16; i += THREADS)
             book[i] = levels[i / 4] >> i % 4 * 8 & 0xFF;
     if (BOOK_ENTRIES > 0)
-        for (uint i = gl_LocalInvocationIndex; i < BOOK_ENTRIES / 2; i += THREADS) {
-            uint both = CODE_BOOKS[BOOK_START / 2 + i];
-            store_entry(2 * i, both & 0xFFFF);
-            store_entry(2 * i + 1, both >> 16);
+        for (uint i = gl_LocalInvocationIndex; i < BOOK_ENTRIES / 8; i += THREADS) {
+            uvec4 entries = eight_entries(i);
+            [[dont_unroll]] for (uint j = 0; j < 4; j++, entries = entries.yzwx) {
+                store_entry(8 * i + 2 * j, entries.x & 0xFFFF);
+                store_entry(8 * i + 2 * j + 1, entries.x >> 16);
+            }
         }
     if (IS_IQ4 || BOOK_ENTRIES > 0)
         barrier();
