@@ -59,8 +59,9 @@ static void learn_kernels(gpu *g, const gpu_program *p, cursor start, cursor end
     double work[PACE_COUNT] = {0}, expected = 0;
     for (size_t i = start.task; i < tasks_before(end); i++) {
         const task *t = &p->tasks.items[i];
-        double done = t->unit_work * (double)units_between(p, i, start, end).count;
-        work[t->pace] += done;
+        unit_range units = units_between(p, i, start, end);
+        double done = t->unit_work * (double)units.count;
+        work[t->pace] += units.first ? 0 : done; // a launch may end in idle workgroups
         expected += done * g->paces[t->pace];
     }
     double slowness = MAX(least / expected, 1);
@@ -78,8 +79,15 @@ void paces_learn(gpu *g, gpu_program *p, cursor start, cursor end, double least,
     learn_kernels(g, p, start, end, least, most);
     double expected = expected_seconds(g, p, start, end);
     double correction = MIN(MAX(expected, least), most) / expected;
-    for (task *t = p->tasks.items + start.task; t < p->tasks.items + tasks_before(end); t++)
+    for (size_t i = start.task; i < tasks_before(end); i++) {
+        task *t = &p->tasks.items[i];
+        unit_range units = units_between(p, i, start, end);
         t->unit_seconds = unit_seconds(g, t) * correction;
+        t->seconds = (units.first ? t->seconds : 0) + t->unit_seconds * (double)units.count;
+        // A slice tells most about the next one, but the next run must expect them all.
+        if (i < end.task)
+            t->unit_seconds = t->seconds / (double)t->units;
+    }
 }
 
 // The end of the first of the equal slices into which the rest of a task must be cut.

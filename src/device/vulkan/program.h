@@ -16,6 +16,7 @@ typedef struct {
     int64_t units, across;
     double unit_work;
     double unit_seconds;    // its share of the time that its batch took; 0 before it has run
+    double seconds;         // of its slices so far, in this run
     int pace;               // its index in the device's
     bool is_first, is_last; // of its step's passes
 
