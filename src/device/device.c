@@ -165,10 +165,12 @@ const kernel *device_kernel_for(const device *dev, const step *s) {
 void device_refuse(device *dev, const kernel *k, const char *why) {
     bool is_usable;
     size_t first = 0;
-    const kernel *row = NULL;
-    for (size_t i = 0; row != k; i++) {
+    const kernel *row;
+    for (size_t i = 0;; i++) {
         row = dev->backend->kernel_at(dev, i, &is_usable);
         first = row->is_variant ? first : i;
+        if (row == k)
+            break;
     }
     if (dev->is_refused[first])
         return;

@@ -30,7 +30,6 @@ typedef struct {
     int64_t largest_allocation;
     uint32_t device_heaps, host_heaps; // a bit for each that takes work, and staging
     int64_t carve_out;
-    bool is_unified, has_budget;
     queue_place queues[MAX_QUEUES]; // the first computes and the last fetches
     int queue_count;
     uint32_t timestamp_bits;
@@ -40,6 +39,7 @@ typedef struct {
     uint32_t m, n, k, byte_k; // of a cooperative matrix product
     bool sets_subgroup_size, fills_subgroups;
     bool is_discrete, is_software, is_1_3;
+    bool is_unified, has_budget;
 } abilities;
 
 // The devices that can run the plain kernels, in the driver's order or in that of
