@@ -1,0 +1,267 @@
+#include "text/sampler.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "base/random.h"
+
+// Logits are first looked at in blocks, without a branch, for one that beats the k-th best.
+enum { BLOCK = 64 };
+
+typedef struct {
+    int32_t token;
+    float logit;
+    float rank; // what a stage sorts by, highest first
+} candidate;
+
+struct token_sampler {
+    token_sampling options;
+    token_bias *biases;
+    int vocabulary;
+    random_source random;
+    LIST(int32_t) history;
+    int32_t *counts; // of each token in the window; zero between picks
+    candidate *candidates;
+    int count;
+};
+
+token_sampling token_sampling_defaults(void) {
+    return (token_sampling){.temperature = 0.8F,
+                            .top_k = 40,
+                            .top_p = 0.95F,
+                            .min_p = 0.05F,
+                            .typical_p = 1,
+                            .penalty_window = 64,
+                            .repeat_penalty = 1};
+}
+
+static bool has_penalties(const token_sampling *o) {
+    return o->penalty_window &&
+           (o->repeat_penalty != 1 || o->presence_penalty != 0 || o->frequency_penalty != 0);
+}
+
+static int most_candidates(const token_sampling *o, int vocabulary) {
+    if (o->temperature <= 0)
+        return 1;
+    return o->top_k > 0 ? MIN(o->top_k, vocabulary) : vocabulary;
+}
+
+static void check_options(const token_sampling *o, int vocabulary, error *err) {
+    require_range("the vocabulary", vocabulary, 1, INT32_MAX, err);
+    require_range("the temperature", o->temperature, -1e6, 1e6, err);
+    require_range("top-p", o->top_p, 0, 1, err);
+    require_range("min-p", o->min_p, 0, 1, err);
+    require_range("typical-p", o->typical_p, 0, 1, err);
+    require_range("the penalties' window", o->penalty_window, -1, INT32_MAX, err);
+    require_range("the repeat penalty", o->repeat_penalty, 1e-3, 1e3, err);
+    require_range("the presence penalty", o->presence_penalty, -1e3, 1e3, err);
+    require_range("the frequency penalty", o->frequency_penalty, -1e3, 1e3, err);
+    require_range("the number of biases", o->bias_count, 0, INT32_MAX, err);
+    for (int i = 0; i < o->bias_count; i++) {
+        require_range("a biased token", o->biases[i].token, 0, vocabulary - 1, err);
+        require_range("a token's bias", o->biases[i].bias, -INFINITY, 1e30, err);
+    }
+}
+
+token_sampler *token_sampler_create(token_sampling options, int vocabulary, error *err) {
+    check_options(&options, vocabulary, err);
+    token_sampler *s = NEW(token_sampler, 1, err);
+    if (!s)
+        return NULL;
+    *s = (token_sampler){.options = options, .vocabulary = vocabulary, .random = {options.seed}};
+    s->biases = NEW(token_bias, (size_t)options.bias_count, err);
+    s->counts = NEW(int32_t, has_penalties(&options) ? (size_t)vocabulary : 0, err);
+    s->candidates = NEW(candidate, (size_t)most_candidates(&options, vocabulary), err);
+    if (failed(err)) {
+        token_sampler_free(s);
+        return NULL;
+    }
+    for (int i = 0; i < options.bias_count; i++)
+        s->biases[i] = options.biases[i];
+    return s;
+}
+
+void token_sampler_free(token_sampler *s) {
+    if (!s)
+        return;
+    free(s->biases);
+    free(s->history.items);
+    free(s->counts);
+    free(s->candidates);
+    free(s);
+}
+
+void token_sampler_accept(token_sampler *s, int32_t token, error *err) {
+    if (failed(err) || !has_penalties(&s->options))
+        return;
+    require_range("a token", token, 0, s->vocabulary - 1, err);
+    int32_t *slot = LIST_ADD(&s->history, err);
+    if (slot)
+        *slot = token;
+}
+
+static void penalise(token_sampler *s, float *logits) {
+    const token_sampling *o = &s->options;
+    size_t end = s->history.count;
+    size_t first = o->penalty_window < 0 ? 0 : end - MIN(end, (size_t)o->penalty_window);
+    for (size_t i = first; i < end; i++)
+        s->counts[s->history.items[i]]++;
+    for (size_t i = first; i < end; i++) {
+        int32_t token = s->history.items[i];
+        if (!s->counts[token])
+            continue;
+        float logit = logits[token];
+        logit = logit > 0 ? logit / o->repeat_penalty : logit * o->repeat_penalty;
+        logits[token] =
+            logit - ((float)s->counts[token] * o->frequency_penalty + o->presence_penalty);
+        s->counts[token] = 0;
+    }
+}
+
+// Of equals, the lower token comes first.
+static int compare_ranks(const void *left, const void *right) {
+    const candidate *a = left, *b = right;
+    return a->rank != b->rank ? (a->rank < b->rank) - (a->rank > b->rank) : a->token - b->token;
+}
+
+// The heap has its worst candidate on top.
+static void sift_down(candidate *heap, int count, int hole) {
+    candidate sinking = heap[hole];
+    for (int child = 2 * hole + 1; child < count; hole = child, child = 2 * hole + 1) {
+        child += child + 1 < count && compare_ranks(&heap[child + 1], &heap[child]) > 0;
+        if (compare_ranks(&heap[child], &sinking) <= 0)
+            break;
+        heap[hole] = heap[child];
+    }
+    heap[hole] = sinking;
+}
+
+// A NaN counts as above.
+static bool has_any_above(const float *block, float bar) {
+    int above = 0;
+    for (int i = 0; i < BLOCK; i++)
+        above |= block[i] <= bar ? 0 : -1;
+    return above != 0;
+}
+
+// Returns what the next logit must beat.
+static float admit(token_sampler *s, int most, candidate c) {
+    if (s->count == most) {
+        s->candidates[0] = c;
+        sift_down(s->candidates, most, 0);
+        return s->candidates[0].logit;
+    }
+    s->candidates[s->count++] = c;
+    if (s->count < most || most == s->vocabulary)
+        return -INFINITY;
+    for (int i = most / 2 - 1; i >= 0; i--)
+        sift_down(s->candidates, most, i);
+    return s->candidates[0].logit;
+}
+
+static void keep_top_k(token_sampler *s, const float *logits, error *err) {
+    int most = most_candidates(&s->options, s->vocabulary);
+    float bar = -INFINITY;
+    s->count = 0;
+    for (int start = 0; start < s->vocabulary; start += BLOCK) {
+        int end = MIN(start + BLOCK, s->vocabulary);
+        if (end - start == BLOCK && !has_any_above(logits + start, bar))
+            continue;
+        for (int32_t token = start; token < end; token++) {
+            float logit = logits[token];
+            if (logit <= bar)
+                continue;
+            if (!isfinite(logit)) {
+                fail(err, "the model gave token %d a logit that is %s", token,
+                     isnan(logit) ? "NaN" : "infinite");
+                return;
+            }
+            bar = admit(s, most, (candidate){token, logit, logit});
+        }
+    }
+    if (!s->count)
+        fail(err, "no token can be drawn: every logit is minus infinity");
+}
+
+// Ranks each by its probability over the likeliest one's, and returns their sum.
+static double rank_by_weight(token_sampler *s, float temperature) {
+    float best = -INFINITY;
+    for (int i = 0; i < s->count; i++)
+        best = MAX(best, s->candidates[i].logit);
+    double total = 0;
+    for (candidate *c = s->candidates; c < s->candidates + s->count; c++) {
+        c->rank = expf((c->logit - best) / temperature);
+        total += c->rank;
+    }
+    return total;
+}
+
+static void drop_ranks_below(token_sampler *s, double least) {
+    int kept = 0;
+    for (int i = 0; i < s->count; i++)
+        if (s->candidates[i].rank >= least)
+            s->candidates[kept++] = s->candidates[i];
+    s->count = kept;
+}
+
+// Keeps those whose surprise lies nearest to the entropy.
+static void keep_typical(token_sampler *s) {
+    double total = rank_by_weight(s, 1), mean = 0, best = -INFINITY;
+    for (const candidate *c = s->candidates; c < s->candidates + s->count; c++) {
+        mean += c->rank / total * c->logit;
+        best = MAX(best, c->logit);
+    }
+    for (candidate *c = s->candidates; c < s->candidates + s->count; c++)
+        c->rank = (float)-fabs(c->logit - mean);
+    qsort(s->candidates, (size_t)s->count, sizeof *s->candidates, compare_ranks);
+    int kept = 0;
+    for (double sum = 0; kept < s->count && sum <= s->options.typical_p * total; kept++)
+        sum += exp(s->candidates[kept].logit - best);
+    s->count = kept;
+}
+
+// Top-p and min-p both keep the likeliest, so min-p can go first and spare the sort.
+static void keep_likeliest(token_sampler *s) {
+    double total = rank_by_weight(s, 1), top_p = s->options.top_p;
+    // All that lie below the second bound do not together fill what top-p leaves out.
+    drop_ranks_below(s, MAX(s->options.min_p, (1 - top_p) * total / s->count));
+    if (top_p == 1)
+        return;
+    qsort(s->candidates, (size_t)s->count, sizeof *s->candidates, compare_ranks);
+    int kept = 1;
+    for (double sum = s->candidates[0].rank; kept < s->count && sum < top_p * total; kept++)
+        sum += s->candidates[kept].rank;
+    s->count = kept;
+}
+
+static int32_t draw(token_sampler *s) {
+    double total = rank_by_weight(s, s->options.temperature);
+    double mark = (double)(random_bits(&s->random) >> 11) * 0x1p-53 * total, sum = 0;
+    int i = 0;
+    for (; i < s->count - 1; i++) {
+        sum += s->candidates[i].rank;
+        if (mark < sum)
+            break;
+    }
+    return s->candidates[i].token;
+}
+
+int32_t token_sampler_pick(token_sampler *s, float *logits, error *err) {
+    if (failed(err))
+        return -1;
+    for (int i = 0; i < s->options.bias_count; i++)
+        logits[s->biases[i].token] += s->biases[i].bias;
+    penalise(s, logits);
+    keep_top_k(s, logits, err);
+    if (failed(err))
+        return -1;
+    if (s->options.temperature <= 0)
+        return s->candidates[0].token;
+    if (s->options.typical_p < 1)
+        keep_typical(s);
+    if (s->options.top_p < 1 || s->options.min_p > 0)
+        keep_likeliest(s);
+    return draw(s);
+}
