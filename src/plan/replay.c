@@ -20,33 +20,49 @@ static spot spot_of(const plan *p, address at) {
     return (spot){p->where->devices[dev_index], memory, b->offset + slot_offset(at)};
 }
 
-static void copy_rows(void *to, int64_t to_stride, const void *from, int64_t from_stride,
-                      matrix shape) {
-    for (int row = 0; row < shape.rows; row++)
-        memcpy((char *)to + row * to_stride, (const char *)from + row * from_stride,
-               (size_t)shape.cols * sizeof(float));
+// Rows with padding pass through the host this many bytes at a time.
+#define PADDED_BYTES (8 * MIB)
+
+static void move_bytes(const plan *p, address at, void *bytes, int64_t size, bool is_write,
+                       error *err) {
+    spot place = spot_of(p, at);
+    if (is_write)
+        device_write(place.dev, place.memory, place.offset, bytes, size, err);
+    else
+        device_read(place.dev, place.memory, place.offset, bytes, size, err);
+}
+
+static void copy_rows(char *to, int64_t to_stride, const char *from, int64_t from_stride, int rows) {
+    for (int row = 0; row < rows; row++)
+        memcpy(to + row * to_stride, from + row * from_stride, (size_t)MIN(to_stride, from_stride));
+}
+
+static void move_matrix(const plan *p, matrix m, char *values, bool is_write, error *err) {
+    int64_t row_bytes = m.cols * (int64_t)sizeof(float);
+    if (m.rows == 1 || m.stride == row_bytes) {
+        move_bytes(p, m.at, values, m.rows * row_bytes, is_write, err);
+        return;
+    }
+    int at_once = (int)MIN(divide_up(PADDED_BYTES, m.stride), m.rows);
+    char *padded = allocate((size_t)at_once, (size_t)m.stride, err);
+    for (int first = 0; padded && first < m.rows && !failed(err); first += at_once) {
+        int rows = MIN(at_once, m.rows - first);
+        if (is_write)
+            copy_rows(padded, m.stride, values + first * row_bytes, row_bytes, rows);
+        move_bytes(p, m.at + (address)(first * m.stride), padded, (rows - 1) * m.stride + row_bytes,
+                   is_write, err);
+        if (!is_write)
+            copy_rows(values + first * row_bytes, row_bytes, padded, m.stride, rows);
+    }
+    free(padded);
 }
 
 static void write_matrix(const plan *p, matrix m, const float *values, error *err) {
-    int64_t row_bytes = m.cols * (int64_t)sizeof(float);
-    int64_t size = (m.rows - 1) * m.stride + row_bytes;
-    void *padded = m.rows > 1 && m.stride != row_bytes ? allocate((size_t)size, 1, err) : NULL;
-    if (padded)
-        copy_rows(padded, m.stride, values, row_bytes, m);
-    spot to = spot_of(p, m.at);
-    device_write(to.dev, to.memory, to.offset, padded ? padded : values, size, err);
-    free(padded);
+    move_matrix(p, m, (char *)values, true, err);
 }
 
 static void read_matrix(const plan *p, matrix m, float *values, error *err) {
-    int64_t row_bytes = m.cols * (int64_t)sizeof(float);
-    int64_t size = (m.rows - 1) * m.stride + row_bytes;
-    void *padded = m.rows > 1 && m.stride != row_bytes ? allocate((size_t)size, 1, err) : NULL;
-    spot from = spot_of(p, m.at);
-    device_read(from.dev, from.memory, from.offset, padded ? padded : values, size, err);
-    if (padded)
-        copy_rows(values, row_bytes, padded, m.stride, m);
-    free(padded);
+    move_matrix(p, m, (char *)values, false, err);
 }
 
 static void write_constant(const plan *p, size_t index, error *err) {
