@@ -75,8 +75,10 @@ vec4 value_quad(uint key, uint quad) {
     return load4(row_address(v, min(key, keys - 1)), BF16, key_col + quad * 4);
 }
 
+// lavapipe makes this uniform load even if there is no scale, so its address must be a real one.
 float value_scale() {
-    return scale_of(v_scale, 0);
+    float stored = uintBitsToFloat(Words(is_present(v_scale) ? v_scale.at : v.at).v[0]);
+    return is_present(v_scale) ? stored : 1;
 }
 
 void store_result(uint query, uint col, vec4 values) {
