@@ -6,7 +6,7 @@
 // block's scales are decoded for all lanes at once, and no sum goes across a vector.
 //
 // A multiplier's header gives these:
-//   load_quarters(at, gap)  16 bytes from each of at, at + gap, ...
+//   load_quarters(at, gaps)  16 bytes from `at`, then from each gap after it, until it is full
 //   zip_low, zip_high        interleave the words of two vectors, within each 16 bytes
 //   look_up(table, codes)    replaces each byte, which is under 16
 //   add_products(sums, codes, word, bits), for codes of that many bits; with 8 they are signed

@@ -3,9 +3,9 @@
 
 enum { BYTE_ROWS = 6, SIGNED_CENTRE = 128 };
 
-static inline ivec load_quarters(const uint8_t *at, int64_t gap) {
-    __m256i low = _mm256_loadu2_m128i((const void *)(at + gap), (const void *)at);
-    __m256i high = _mm256_loadu2_m128i((const void *)(at + 3 * gap), (const void *)(at + 2 * gap));
+static inline ivec load_quarters(const uint8_t *at, const int64_t gaps[3]) {
+    __m256i low = _mm256_loadu2_m128i((const void *)(at + gaps[0]), (const void *)at);
+    __m256i high = _mm256_loadu2_m128i((const void *)(at + gaps[2]), (const void *)(at + gaps[1]));
     return (ivec)_mm512_inserti64x4(_mm512_castsi256_si512(low), high, 1);
 }
 

@@ -5,8 +5,8 @@
 
 enum { BYTE_ROWS = 5, SIGNED_CENTRE = 0 };
 
-static inline ivec load_quarters(const uint8_t *at, int64_t gap) {
-    (void)gap;
+static inline ivec load_quarters(const uint8_t *at, const int64_t gaps[3]) {
+    (void)gaps;
     return (ivec)vld1q_u8(at);
 }
 

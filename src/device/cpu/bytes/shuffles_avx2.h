@@ -1,8 +1,8 @@
 // What both multipliers of the AVX2 tier have.
 #pragma once
 
-static inline ivec load_quarters(const uint8_t *at, int64_t gap) {
-    return (ivec)_mm256_loadu2_m128i((const void *)(at + gap), (const void *)at);
+static inline ivec load_quarters(const uint8_t *at, const int64_t gaps[3]) {
+    return (ivec)_mm256_loadu2_m128i((const void *)(at + gaps[0]), (const void *)at);
 }
 
 static inline ivec zip_low(ivec a, ivec b) {

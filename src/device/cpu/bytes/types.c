@@ -21,6 +21,8 @@ ALWAYS_INLINE void give(run_sink *to, const weight_run *run) {
         for (int line = 0; line < to->run_bytes; line += CACHE_LINE)
             prefetch_line(to->ahead + line);
         to->ahead += to->run_bytes;
+        // Or the compiler gathers a block's requests into one burst, and the core waits for them.
+        __asm__ volatile("" : "+r"(to->ahead) : : "memory");
         const rounded_run *x = to->x++;
         multiply_run(to->format, 1, 1, &x, &run, to->sum);
         return;
@@ -41,9 +43,14 @@ ALWAYS_INLINE void load_words(weight_rows w, int offset, int count, ivec *words)
 #pragma GCC unroll 4
     for (int k = 0; k < count; k += 4) {
         ivec rows[4];
+        const uint8_t *row = w.at;
+        int64_t gaps[3] = {4 * w.stride, 8 * w.stride, 12 * w.stride};
 #pragma GCC unroll 4
-        for (int i = 0; i < 4; i++)
-            rows[i] = load_quarters(w.at + offset + 4 * k + i * w.stride, 4 * w.stride);
+        for (int i = 0; i < 4; i++, row += w.stride) {
+            // Or the compiler keeps a pointer for each lane, and runs out of registers.
+            __asm__ volatile("" : "+r"(row));
+            rows[i] = load_quarters(row + offset + 4 * k, gaps);
+        }
         ivec even_low = zip_low(rows[0], rows[2]), odd_low = zip_low(rows[1], rows[3]);
         ivec even_high = zip_high(rows[0], rows[2]), odd_high = zip_high(rows[1], rows[3]);
         words[k] = zip_low(even_low, odd_low);
