@@ -33,8 +33,10 @@ SMALL = {
         BASE, architecture="gpt-oss", mlp_width=96, experts=6, chosen=2, window=12, epsilon=1e-5,
         context=131072, rope_base=150000.0, rope_scaling="yarn", rope_factor=32.0,
         original_context=4096),
+    # A small head's output can be near zero, where a norm with a smaller epsilon swells rounding.
     "qwen3next": replace(
-        HYBRID, architecture="qwen3next", mlp_width=32, experts=8, chosen=2, delta_head_size=32),
+        HYBRID, architecture="qwen3next", mlp_width=32, experts=8, chosen=2, delta_head_size=32,
+        epsilon=1e-4),
     "qwen35": replace(
         HYBRID, architecture="qwen35", heads=2, kv_heads=1, head_size=128, value_heads=6,
         delta_head_size=64, is_tied=True),
