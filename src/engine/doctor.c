@@ -158,6 +158,7 @@ static void examine_all(examination *e, const pumice_device_options *options, er
             conclude(e, "opening", "", &problem);
         device_close(dev);
     }
+    e->device_name = NULL;
 }
 
 static bool is_named(const placement *p, const device *dev) {
