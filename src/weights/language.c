@@ -70,6 +70,40 @@ static void apply_forms(weight *w, arena *pool, error *err) {
             forms[i].apply(w, pool, err);
 }
 
+// Early Qwen3-Next files have q, k, v and z of one key head, then those of the next. `qkv` and `z`
+// come as the two ends of that matrix, and leave as copies in the usual order.
+static void regroup_heads(weight *qkv, weight *z, int key_heads, arena *pool, error *err) {
+    int value_rows = z->rows / key_heads, key_rows = (qkv->rows - z->rows) / (2 * key_heads);
+    const int runs[] = {key_rows, key_rows, value_rows, value_rows};
+    int head_rows = 2 * (key_rows + value_rows);
+    if (qkv->rank != 2 || key_rows <= 0 || z->rows % key_heads ||
+        head_rows * key_heads != qkv->rows + z->rows)
+        fail(err, "tensor %s does not divide into %d key heads", qkv->stored_name, key_heads);
+    size_t rows = (size_t)qkv->rows + (size_t)z->rows;
+    size_t row_bytes = (size_t)type_bytes(qkv->type, qkv->cols);
+    uint8_t *bytes = arena_allocate(pool, rows, row_bytes, err);
+    float *scales = qkv->scales ? ARENA_NEW(pool, float, rows, err) : NULL;
+    if (!bytes || failed(err))
+        return;
+
+    size_t done = 0;
+    for (int part = 0, start = 0; part < (int)COUNT(runs); start += runs[part++]) {
+        for (int head = 0; head < key_heads; head++, done += (size_t)runs[part]) {
+            size_t from = (size_t)head * (size_t)head_rows + (size_t)start;
+            memcpy(bytes + done * row_bytes, qkv->bytes + from * row_bytes,
+                   (size_t)runs[part] * row_bytes);
+            if (scales)
+                memcpy(scales + done, qkv->scales + from, (size_t)runs[part] * sizeof *scales);
+        }
+    }
+    file_give_back(qkv->bytes, (int64_t)(rows * row_bytes));
+    qkv->bytes = bytes;
+    qkv->scales = scales;
+    z->bytes = bytes + (size_t)qkv->rows * row_bytes;
+    z->scales = scales ? scales + qkv->rows : NULL;
+    qkv->is_mapped = z->is_mapped = false;
+}
+
 static bool is_left_out(const language_header *header, const char *name) {
     int layer = 0, layers = header->settings.layers;
     if (match_pattern("blk.#", name, &layer))
@@ -109,10 +143,16 @@ static network build_model(checkpoint *file, location at, const language_header 
         const stored_tensor *tensor = &at.set->tensors.items[i];
         translation found = translate_language_name(kind, at.set->is_gguf, tensor->listed.name);
         found.kind = MAX(found.kind, NAME_UNKNOWN); // the file holds nothing but this model
-        if (match_pattern("blk.#.attn_qkv_gate", tensor->listed.name, NULL))
+        if (found.kind == NAME_HARMLESS || is_left_out(header, tensor->listed.name))
+            continue;
+        bool is_by_head = match_pattern("blk.#.ssm_in", tensor->listed.name, NULL);
+        if (is_by_head || match_pattern("blk.#.attn_qkv_gate", tensor->listed.name, NULL))
             found.last_rows = header->delta_value_cols;
-        if (found.kind != NAME_HARMLESS && !is_left_out(header, tensor->listed.name))
-            add_weights(&list, at, tensor, &found, &file->pool, err);
+        size_t first = list.count;
+        add_weights(&list, at, tensor, &found, &file->pool, err);
+        if (is_by_head && list.items && list.count == first + 2 && !failed(err))
+            regroup_heads(&list.items[first], &list.items[first + 1], header->settings.key_heads,
+                          &file->pool, err);
     }
     for (size_t i = 0; i < list.count; i++)
         apply_forms(&list.items[i], &file->pool, err);

@@ -35,7 +35,7 @@ static const naming_row delta_layer[] = {
     RENAME("attn_qkv",          "linear_attn.in_proj_qkv"),
     RENAME("attn_gate",         "linear_attn.in_proj_z"),
     RENAME("attn_qkv_gate",     "linear_attn.in_proj_qkv|linear_attn.in_proj_z"),
-    RENAME("ssm_in",            "linear_attn.in_proj_qkvz"),
+    RENAME("ssm_in",            "linear_attn.in_proj_qkv|linear_attn.in_proj_z"),
     RENAME("ssm_beta",          "linear_attn.in_proj_b"),
     RENAME("ssm_alpha",         "linear_attn.in_proj_a"),
     RENAME("ssm_beta_alpha",    "linear_attn.in_proj_b|linear_attn.in_proj_a"),

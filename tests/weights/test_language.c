@@ -100,6 +100,20 @@ static void merged_inputs_of_a_delta_net_are_cut_apart(void **state) {
                     "does not divide");
 }
 
+static void early_inputs_of_a_delta_net_are_regrouped(void **state) {
+    (void)state;
+    const char *settings = HYBRID "ssm.inner_size=4";
+    const char *path = save_model(
+        "qwen3next", settings, LAYER ", blk.0.ssm_in.weight F32 12x4, blk.0.ssm_in.scale F32 12");
+    const network *net = must_read(path);
+    const weight *qkv = must_find(net, "layers.0.linear_attn.in_proj_qkv.weight");
+    const weight *z = must_find(net, "layers.0.linear_attn.in_proj_z.weight");
+    assert_true(qkv->rows == 8 && z->rows == 4 && !qkv->is_mapped && !z->is_mapped);
+    assert_true(z->bytes == qkv->bytes + sizeof(float[8][4]) && z->scales == qkv->scales + 8);
+    assert_no_model(save_model("qwen3next", settings, LAYER ", blk.0.ssm_in.weight F32 10x4"),
+                    "2 key heads");
+}
+
 static void draft_layers_are_left_out(void **state) {
     (void)state;
     const char *path = save_model("qwen35moe", HYBRID "block_count=2 nextn_predict_layers=1",
@@ -228,6 +242,7 @@ int main(void) {
         FILE_TEST(experts_become_one_matrix_with_a_scale_for_each_row),
         FILE_TEST(small_tensors_become_f32),
         FILE_TEST(merged_inputs_of_a_delta_net_are_cut_apart),
+        FILE_TEST(early_inputs_of_a_delta_net_are_regrouped),
         FILE_TEST(draft_layers_are_left_out),
         FILE_TEST(only_gpt_oss_has_an_unrounded_ramp),
         FILE_TEST(early_llama_files_have_defaults),
