@@ -88,7 +88,7 @@ static entry_list split(opening *o, const char *flag, const char *text, error *e
     char *copy = arena_format(&o->pool, err, "%s", text ? text : "");
     list.items = copy ? ARENA_NEW(&o->pool, entry, strlen(copy) / 2 + 1, err) : NULL;
     char *rest = NULL;
-    for (char *part; !failed(err) && (part = strtok_r(copy, ",", &rest)); copy = NULL) {
+    for (char *part; list.items && (part = strtok_r(copy, ",", &rest)); copy = NULL) {
         entry e = {.text = arena_format(&o->pool, err, "%s", part), .value = part};
         remove_all(part, " \t\r\n");
         if (!*part)
@@ -226,23 +226,23 @@ static bool is_for_every_gpu(const entry *e) {
            strcmp(e->key, "*") == 0;
 }
 
-static void apply_limit(opening *o, const entry *e, const device *host, error *err) {
+static void apply_limit(opening *o, const entry *e, error *err) {
     double gib = gib_in(e->value, err);
-    const device *named = is_for_every_gpu(e) ? NULL : opened_as(o, e->key, err);
-    for (int i = 0; i < o->result.device_count; i++) {
-        device *dev = o->result.devices[i];
-        if (is_for_every_gpu(e) ? dev != host : dev == named)
-            limit_memory(dev, gib);
-    }
+    device *named = is_for_every_gpu(e) ? NULL : opened_as(o, e->key, err);
+    if (named)
+        limit_memory(named, gib);
+    for (int i = 0; is_for_every_gpu(e) && i < o->result.device_count; i++)
+        if (o->result.devices[i]->backend != &cpu_backend)
+            limit_memory(o->result.devices[i], gib);
 }
 
-static void apply_limits(opening *o, const device *host, error *err) {
+static void apply_limits(opening *o, error *err) {
     entry_list list = split(o, "--max-vram", o->options->max_vram, err);
     // Entries that name a device come second, and so win.
     for (int pass = 0; pass < 2; pass++)
         for (size_t i = 0; i < list.count && !failed(err); i++) {
             if (is_for_every_gpu(&list.items[i]) == (pass == 0))
-                apply_limit(o, &list.items[i], host, err);
+                apply_limit(o, &list.items[i], err);
             blame(&list, &list.items[i], err);
         }
 }
@@ -284,7 +284,7 @@ static placement open_roles(const pumice_device_options *options, int first, int
             blame(&waits, e, err);
         }
     }
-    apply_limits(&o, host, err);
+    apply_limits(&o, err);
     arena_free(&o.pool);
     if (failed(err))
         placement_close(&o.result);
