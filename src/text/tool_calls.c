@@ -173,7 +173,8 @@ json *read_tag_call(text_span text, const json *tools, error *err) {
         text_span key = take_tag(&text, "<parameter="), value;
         text_buffer terminated = {0};
         buffer_add(&terminated, key, err);
-        if (is_name(key) && take_value(&text, &value) && !failed(err)) {
+        bool is_new = !failed(err) && is_name(key) && !json_member(arguments, terminated.items);
+        if (is_new && take_value(&text, &value)) {
             json_put(arguments, terminated.items,
                      typed_value(value, json_member(schemas, terminated.items), err), err);
         } else {

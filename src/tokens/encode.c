@@ -33,9 +33,10 @@ static int32_t whole_word_id(encoding *e, text_span word, error *err) {
 static void add_bytes(encoding *e, text_span text, error *err) {
     for (size_t i = 0; i < text.length; i++) {
         uint8_t byte = (uint8_t)text.bytes[i];
-        if (e->t->byte_ids[byte] < 0)
+        if (e->t->byte_ids[byte] >= 0)
+            add_id(e, e->t->byte_ids[byte], err);
+        else if (!e->t->skips_unknown_bytes)
             fail(err, "the tokenizer has no token for the byte 0x%02X", byte);
-        add_id(e, e->t->byte_ids[byte], err);
     }
 }
 

@@ -129,5 +129,7 @@ tokenizer *tokenizer_open_language(const network *model, error *err) {
         return NULL;
     }
     mark_endings(t);
+    // SmolLM2 lacks the tokens of a few control characters, which Hugging Face leaves out.
+    t->skips_unknown_bytes = true;
     return t;
 }

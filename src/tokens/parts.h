@@ -44,6 +44,7 @@ struct tokenizer {
     bool prefers_whole_words; // a word of the vocabulary skips the merges
     vocabulary *words;        // only while reading, unless one of the last two flags needs it
     int32_t byte_ids[256];    // -1 for a byte without a token
+    bool skips_unknown_bytes; // else they are an error
     merge_table *merges;
     token_conventions conventions;
 };

@@ -115,6 +115,8 @@ static value interpolate(run *r, string format, value given) {
 static bool contains(run *r, value whole, value part) {
     if (whole.kind == STRING && part.kind != STRING)
         refuse(r, part, "cannot be looked for in a string");
+    if (whole.kind == DICT && (part.kind == LIST || part.kind == DICT))
+        refuse(r, part, "cannot be a key");
     if (failed(r->err))
         return false;
     if (whole.kind == STRING)
