@@ -8,7 +8,7 @@
 #include "base/random.h"
 
 // Logits are first looked at in blocks, without a branch, for one that beats the k-th best.
-enum { BLOCK = 64 };
+enum { BLOCK = 32 };
 
 typedef struct {
     int32_t token;

@@ -54,7 +54,7 @@ static tokenizer *unless_failed(tokenizer *t, const error *err) {
 }
 
 static tokenizer *open_file(const char *path, const network *encoder, error *err) {
-    json *root = json_parse_file(path, err);
+    json *root = parse_tokenizer_file(path, err);
     if (failed(err))
         return NULL;
     tokenizer *t = tokenizer_from_json(root, err);

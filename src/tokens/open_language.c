@@ -101,7 +101,8 @@ static tokenizer *open_folder(const char *model, error *err) {
     const char *folder =
         is_folder(model) ? arena_format(&pool, err, "%s/", model)
                          : arena_text(&pool, model, (size_t)(path_base_name(model) - model), err);
-    json *root = folder ? json_in(folder, "tokenizer.json", &pool, err) : NULL;
+    const char *path = folder ? path_in(folder, "tokenizer.json", &pool, err) : NULL;
+    json *root = path ? parse_tokenizer_file(path, err) : NULL;
     if (!root)
         fail(err, "the model holds no vocabulary, and no tokenizer.json lies beside it");
     tokenizer *t = tokenizer_from_json(root, err);

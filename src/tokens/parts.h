@@ -72,6 +72,7 @@ void tokenizer_use_preset(tokenizer *t, const char *name, error *err);
 tokenizer *tokenizer_finish(tokenizer *t, error *err);
 
 // The sources. A checkpoint that carries no tokenizer gives NULL and no error.
+json *parse_tokenizer_file(const char *path, error *err); // the root for the next
 tokenizer *tokenizer_from_json(const json *root, error *err);
 tokenizer *tokenizer_from_gguf(const checkpoint *file, error *err);
 tokenizer *tokenizer_built_in(error *err);

@@ -1,5 +1,35 @@
 // Hugging Face's tokenizer.json. Whatever would change the ids is either done or refused.
+#include <stdlib.h>
+
+#include "base/file.h"
 #include "tokens/parts.h"
+
+// SentencePiece may have NUL as a word, which the JSON parser refuses in a key.
+#define NUL_STAND_IN "<\x7FNUL>"
+
+json *parse_tokenizer_file(const char *path, error *err) {
+    mapped_file file = file_map(path, err);
+    if (failed(err))
+        return NULL;
+    text_span text = {(const char *)file.bytes, file.size};
+    size_t key = span_find(text, span_of("\"\\u0000\":"));
+    text_buffer patched = {0};
+    if (key < text.length) {
+        buffer_add(&patched, span_between(text, 0, key), err);
+        buffer_add(&patched, span_of("\"" NUL_STAND_IN), err);
+        buffer_add(&patched, span_from(text, key + strlen("\"\\u0000")), err);
+        text = buffer_text(&patched);
+    }
+    json *root = json_parse(text.bytes, text.length, err);
+    error_prefix(err, "%s", path);
+    free(patched.items);
+    file_unmap(&file);
+    return root;
+}
+
+static text_span word_of(const char *key) {
+    return strcmp(key, NUL_STAND_IN) == 0 ? (text_span){"", 1} : span_of(key);
+}
 
 static text_span span_in(const json *value) {
     return (text_span){json_text(value), json_text_length(value)};
@@ -113,7 +143,7 @@ static void read_words(tokenizer *t, const json *model, error *err) {
     t->prefers_whole_words = json_flag(json_member(model, "ignore_merges"), false);
     const json *words = json_member(model, "vocab");
     for (json_entry word = {0}; !failed(err) && json_next(words, &word);)
-        tokenizer_add_word(t, span_of(word.key), json_whole_number(word.value, -1), err);
+        tokenizer_add_word(t, word_of(word.key), json_whole_number(word.value, -1), err);
 }
 
 static void read_merges(tokenizer *t, const json *merges, error *err) {

@@ -66,8 +66,9 @@ def sentence_piece():
     """With a merge for every way to cut a word, in the words' order, as transformers has it."""
     trained = Tokenizer(models.BPE())
     trained.pre_tokenizer = pre_tokenizers.Metaspace()
-    trainer = trainers.BpeTrainer(vocab_size=500, limit_alphabet=120, show_progress=False)
-    trained.train_from_iterator(TEXTS, trainer)
+    texts = [text.replace("\0", "") for text in TEXTS[:2] + TEXTS[3:6] + TEXTS[8:]]
+    trainer = trainers.BpeTrainer(vocab_size=500, initial_alphabet=["\0"], show_progress=False)
+    trained.train_from_iterator(texts, trainer)
     learned = sorted(trained.get_vocab(), key=trained.token_to_id)
     words = ["<unk>", *CONTROLS, *(f"<0x{byte:02X}>" for byte in range(256))]
     learned = [word for word in learned if word not in words]

@@ -149,7 +149,7 @@ static void any_cut_gives_the_same_parts_and_loses_nothing(void **state) {
         text_buffer text = {0};
         for (size_t i = first; i < first + 3; i++) {
             text_buffer example = with_quotes(examples[MAX(i % COUNT(examples), 4)].text);
-            size_t cut = (size_t)random_below(&random, 2 * (int)example.count);
+            size_t cut = (size_t)(random_bits(&random) % (2 * example.count + 1));
             buffer_add(&text, span_between(buffer_text(&example), 0, MIN(cut, example.count)),
                        &(error){0});
             buffer_add(&text, span_of(i == first ? "#" : ""), &(error){0});
