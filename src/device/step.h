@@ -52,6 +52,7 @@ typedef struct {
     norm x_norm;
     window window;
     bool allows_8_bits; // only with a depth that is a multiple of ROTATION_BLOCK
+    bool allows_rounded_x; // to bytes, in runs of 32 under a scale; only if w is stored in blocks
 } product_step;
 
 // An 8-bit product may first rotate each run of this many columns of both operands, which leaves

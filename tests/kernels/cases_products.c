@@ -137,6 +137,7 @@ static void add_product(check *t, product_case c, value_type w_type, int choice)
     if (c.options & PAIR)
         p.up = weights_for(t, w, w_scaling, rms);
     p.allows_8_bits = t->kernel->is_8_bit;
+    p.allows_rounded_x = rounds_x_to_bytes(t->kernel);
     if (c.options & OUTLIERS)
         plant_outliers(t, &p.x.values);
     if (c.options & EXTREMES)
@@ -235,6 +236,12 @@ void product_cases(check *t) {
     }
     if (rounds_to_bytes(t->kernel)) {
         add_8_bit_products(t);
+        return;
+    }
+    if (rounds_x_to_bytes(t->kernel)) {
+        add_product(t, (product_case){200, 70, 608, BIAS | GATE | RESIDUAL | X_SCALES}, TYPE_Q8_0, 0);
+        add_product(t, (product_case){97, 64, 1280, PAIR | W_SCALES | OUTLIERS}, TYPE_Q4_K, 0);
+        add_each_stored_type(t, 15);
         return;
     }
     // A variant has a tile of its own only where there is a whole one.

@@ -40,12 +40,12 @@ static const struct {
     const char *feature;      // that masks it
 } sets[] = {
 #ifdef __x86_64__
-    {kernels_bytes_avx512, "avx512", host_has_avx512_vnni, "bytes"},
-    {kernels_bytes_avx_vnni, "avx2", host_has_avx_vnni, "bytes"},
-    {kernels_bytes_avx2, "avx2", NULL, "bytes"},
     {kernels_int8_amx, "amx", NULL, NULL},
     {kernels_bf16_amx, "amx", NULL, "bf16"},
     {kernels_int8_avx512, "avx512", host_has_avx512_vnni, NULL},
+    {kernels_bytes_avx512, "avx512", host_has_avx512_vnni, "bytes"},
+    {kernels_bytes_avx_vnni, "avx2", host_has_avx_vnni, "bytes"},
+    {kernels_bytes_avx2, "avx2", NULL, "bytes"},
     {kernels_bf16_avx512, "avx512", host_has_fast_avx512_bf16, "bf16"},
     {kernels_int16_avx512, "avx512", host_has_avx512_vnni, "int16"},
     {kernels_avx512, "avx512", NULL, NULL},
@@ -54,9 +54,9 @@ static const struct {
     {kernels_int16_avx2, "avx2", NULL, "int16"},
     {kernels_avx2, "avx2", NULL, NULL},
 #elif defined(__aarch64__)
-    {kernels_bytes_dotprod, "neon", host_has_dotprod, "bytes"},
     {kernels_int8_i8mm, "neon", host_has_i8mm, NULL},
     {kernels_int8_dotprod, "neon", host_has_dotprod, NULL},
+    {kernels_bytes_dotprod, "neon", host_has_dotprod, "bytes"},
     {kernels_neon, "neon", NULL, NULL},
 #endif
     {kernels_c, "c", NULL, NULL},

@@ -21,7 +21,8 @@
 #include MULTIPLIER_HEADER
 
 #define MULTIPLIED(name) JOIN(name, MULTIPLIER)
-#define byte_types MULTIPLIED(byte_types)
+#define plain_types MULTIPLIED(plain_types)
+#define book_types MULTIPLIED(book_types)
 
 enum { RUN_WORDS = RUN / 4 };
 
@@ -61,8 +62,12 @@ typedef struct {
     void (*unpack)(weight_rows w, weight_run *to);
 } byte_type;
 
-// A type without a row is multiplied in f32.
-extern const byte_type byte_types[TYPE_COUNT];
+extern const byte_type plain_types[TYPE_COUNT], book_types[TYPE_COUNT];
+
+// A type without blocks has an empty row, and is multiplied in f32.
+static inline const byte_type *byte_type_of(value_type type) {
+    return book_types[type].dot ? &book_types[type] : &plain_types[type];
+}
 
 static inline vec add_part(code_format f, vec sum, ivec whole, const weight_run *w,
                            const rounded_run *x, int part) {

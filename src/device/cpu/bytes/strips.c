@@ -12,7 +12,7 @@ typedef struct {
 _Static_assert(sizeof(byte_panel) <= sizeof(float[STRIP_ROOM]), "a panel fits its room");
 
 static void round_runs(value_type weights, const float *values, int runs, uint8_t *to) {
-    code_format f = byte_types[weights].format;
+    code_format f = byte_type_of(weights)->format;
     for (rounded_run *run = (rounded_run *)to; runs-- > 0; run++, values += RUN) {
         int8_t bytes[RUN];
         run->scale = round_to_bytes(values, bytes);
@@ -53,7 +53,7 @@ static void unpack_panel(const panel_pass *p) {
                 memcpy(p->panel->spare[i], s->weights + offset + i * s->stride,
                        stored_bytes(s->type, p->runs * RUN));
         }
-        byte_types[s->type].unpack(w, p->panel->runs[v]);
+        byte_type_of(s->type)->unpack(w, p->panel->runs[v]);
     }
 }
 
@@ -102,7 +102,7 @@ ALWAYS_INLINE void multiply_tiles(panel_pass *p, code_format f) {
 // The few loops that serve all formats. Each takes codes of up to its bits.
 #define EACH_LOOP(X)                                                                               \
     X(4, false, 1)                                                                                 \
-    X(5, false, 1) X(8, false, 1) X(4, true, 1) X(5, true, 1) X(6, false, 2) X(4, true, 2)
+    X(5, false, 1) X(8, false, 1) X(4, true, 1) X(5, true, 1) X(6, false, 2) X(8, false, 2) X(4, true, 2)
 
 #define LOOP(bits, has_offsets, parts)                                                             \
     static void multiply_##bits##_##has_offsets##_##parts(panel_pass *p) {                         \
@@ -126,7 +126,7 @@ static size_t loop_for(code_format f) {
 }
 
 static void multiply_bytes(const strip *s) {
-    const byte_type *type = &byte_types[s->type];
+    const byte_type *type = byte_type_of(s->type);
     int runs = s->depth / RUN;
     if (s->row_count == 1 && s->outputs == STRIP) {
         for (int i = 0; i < STRIP; i += LANES) {
@@ -150,7 +150,7 @@ static void multiply_bytes(const strip *s) {
 
 static const strip_method *byte_method(value_type weights) {
     static const strip_method method = {sizeof(rounded_run), round_runs, multiply_bytes};
-    return byte_types[weights].dot ? &method : float_method(weights);
+    return byte_type_of(weights)->dot ? &method : float_method(weights);
 }
 
 static void run_byte_matvec(const step *s, const workspace *space) {
@@ -165,6 +165,18 @@ static int64_t byte_experts_floats(const step *s) {
     return experts_floats_with(byte_method, s);
 }
 
+static void run_byte_product(const step *s, const workspace *space) {
+    product_with(byte_method, s, space);
+}
+
+static int64_t byte_product_floats(const step *s) {
+    return product_floats_with(byte_method, s);
+}
+
+static bool is_allowed(const step *s) {
+    return s->product.allows_rounded_x;
+}
+
 #define ROW(kind, operation)                                                                       \
     .base = {.name = QUOTE(MULTIPLIED(kind)),                                                      \
              .op = (operation),                                                                    \
@@ -173,6 +185,7 @@ static int64_t byte_experts_floats(const step *s) {
     .run = run_byte_##kind
 
 const cpu_kernel MULTIPLIED(kernels)[] = {
+    {ROW(product, OP_PRODUCT), .shared_floats = byte_product_floats, .accepts = is_allowed},
     {ROW(matvec, OP_MATVEC), .accepts = matvec_fits},
     {ROW(experts, OP_EXPERTS), .shared_floats = byte_experts_floats},
     {.run = NULL},

@@ -1,92 +1,5 @@
-// Each type's blocks as runs of codes, for LANES rows at once. weights/types.c describes the
-// layouts.
-#include "device/cpu/bytes/bytes.h"
-
-enum { EACH_BYTE = 0x01010101, K_RUNS = WHOLE_BLOCKS / RUN };
-
-// Takes the runs of a row in order, and either keeps them or multiplies them at once.
-typedef struct {
-    code_format format;
-    int run_bytes; // of all lanes
-    weight_run *kept;
-    bool is_dot;
-    const rounded_run *x;
-    uintptr_t ahead;
-    vec sum[1][2];
-} run_sink;
-
-ALWAYS_INLINE void give(run_sink *to, const weight_run *run) {
-    if (to->is_dot) {
-#pragma GCC unroll 16
-        for (int line = 0; line < to->run_bytes; line += CACHE_LINE)
-            prefetch_line(to->ahead + line);
-        to->ahead += to->run_bytes;
-        // Or the compiler gathers a block's requests into one burst, and the core waits for them.
-        __asm__ volatile("" : "+r"(to->ahead) : : "memory");
-        const rounded_run *x = to->x++;
-        multiply_run(to->format, 1, 1, &x, &run, to->sum);
-        return;
-    }
-#pragma GCC unroll 8
-    for (int k = 0; k < RUN_WORDS; k++)
-        to->kept->codes[k] = run->codes[k];
-    for (int part = 0; part < to->format.parts; part++) {
-        to->kept->scales[part] = run->scales[part];
-        if (to->format.has_offsets)
-            to->kept->offsets[part] = run->offsets[part];
-    }
-    to->kept++;
-}
-
-// `count` words, a multiple of 4, from `offset` in each row.
-ALWAYS_INLINE void load_words(weight_rows w, int offset, int count, ivec *words) {
-#pragma GCC unroll 4
-    for (int k = 0; k < count; k += 4) {
-        ivec rows[4];
-        const uint8_t *row = w.at;
-        int64_t gaps[3] = {4 * w.stride, 8 * w.stride, 12 * w.stride};
-#pragma GCC unroll 4
-        for (int i = 0; i < 4; i++, row += w.stride) {
-            // Or the compiler keeps a pointer for each lane, and runs out of registers.
-            __asm__ volatile("" : "+r"(row));
-            rows[i] = load_quarters(row + offset + 4 * k, gaps);
-        }
-        ivec even_low = zip_low(rows[0], rows[2]), odd_low = zip_low(rows[1], rows[3]);
-        ivec even_high = zip_high(rows[0], rows[2]), odd_high = zip_high(rows[1], rows[3]);
-        words[k] = zip_low(even_low, odd_low);
-        words[k + 1] = zip_high(even_low, odd_low);
-        words[k + 2] = zip_low(even_high, odd_high);
-        words[k + 3] = zip_high(even_high, odd_high);
-    }
-}
-
-// `count` bits of each byte, from bit `first`, moved to bit `place`.
-ALWAYS_INLINE ivec bits_of(ivec word, int first, int count, int place) {
-    uvec moved = first > place ? (uvec)word >> (first - place) : (uvec)word << (place - first);
-    return (ivec)(moved & ((1U << count) - 1) * EACH_BYTE << place);
-}
-
-ALWAYS_INLINE vec unsigned_byte(ivec word, int index) {
-    return to_floats((ivec)((uvec)word >> 8 * index & 255));
-}
-
-ALWAYS_INLINE vec signed_byte(ivec word, int index) {
-    return to_floats((ivec)((uvec)word << (24 - 8 * index)) >> 24);
-}
-
-ALWAYS_INLINE vec low_f16(ivec word) {
-    return widen_f16(word & 0xFFFF);
-}
-
-ALWAYS_INLINE vec high_f16(ivec word) {
-    return widen_f16((ivec)((uvec)word >> 16));
-}
-
-ALWAYS_INLINE ivec word_at(weight_rows w, int offset, int index) {
-    ivec words[4];
-    load_words(w, offset, 4, words);
-    return words[index];
-}
+// The types whose blocks hold their codes. weights/types.c describes the layouts.
+#include "device/cpu/bytes/reading.h"
 
 // Blocks of 32
 
@@ -106,11 +19,10 @@ ALWAYS_INLINE void load_levels(weight_rows w, int offset, const uint8_t *levels,
         codes[k] = look_up(levels, codes[k]);
 }
 
-// The product moves bit i of a nibble to bit 4 of byte i.
 ALWAYS_INLINE void add_fifth_bits(uvec bits, ivec codes[RUN_WORDS]) {
 #pragma GCC unroll 8
     for (int k = 0; k < RUN_WORDS; k++)
-        codes[k] |= (ivec)((bits >> 4 * k & 15) * 0x02040810U & 0x10101010U);
+        codes[k] |= spread_nibble(bits >> 4 * k, 4);
 }
 
 ALWAYS_INLINE void read_q4_0(weight_rows w, run_sink *to) {
@@ -153,7 +65,6 @@ ALWAYS_INLINE void read_q8_0(weight_rows w, run_sink *to) {
     give(to, &run);
 }
 
-#define LEVEL(number) ((uint8_t)(SIGNED_CENTRE + (number)))
 static const uint8_t iq4_levels[16] = {LEVEL(-127), LEVEL(-104), LEVEL(-83), LEVEL(-65),
                                        LEVEL(-49),  LEVEL(-35),  LEVEL(-22), LEVEL(-10),
                                        LEVEL(1),    LEVEL(13),   LEVEL(25),  LEVEL(38),
@@ -174,6 +85,24 @@ ALWAYS_INLINE void read_mxfp4(weight_rows w, run_sink *to) {
     weight_run run = {.scales = {(vec)((uvec)(exponent & (exponent > 0)) << 23)}};
     load_levels(w, 1, fp4_levels, run.codes);
     give(to, &run);
+}
+
+ALWAYS_INLINE void read_nvfp4(weight_rows w, run_sink *to) {
+    ivec scales = word_at(w, 0, 0);
+#pragma GCC unroll 1
+    for (int i = 0; i < 2; i++) {
+        ivec words[4];
+        load_words(w, 4 + 16 * i, 4, words);
+        weight_run run;
+        for (int part = 0; part < 2; part++) {
+            ivec scale = scales >> 8 * (2 * i + part) & 255;
+            run.scales[part] = widen_f16((scale & 0x7F & (scale != 0x7F)) << 7) * 128.0F;
+        }
+#pragma GCC unroll 8
+        for (int k = 0; k < RUN_WORDS; k++)
+            run.codes[k] = look_up(fp4_levels, bits_of(words[k / 4 * 2 + k % 2], k / 2 % 2 * 4, 4, 0));
+        give(to, &run);
+    }
 }
 
 // Blocks of 256
@@ -290,7 +219,6 @@ ALWAYS_INLINE void read_iq4_xs(weight_rows w, run_sink *to) {
     }
 }
 
-// name, type, runs and bytes of a block, then its code_format
 #define EACH_TYPE(X)                                                                               \
     X(q4_0, TYPE_Q4_0, 1, 18, 4, 8, false, 1)                                                      \
     X(q4_1, TYPE_Q4_1, 1, 20, 4, 0, true, 1)                                                       \
@@ -299,6 +227,7 @@ ALWAYS_INLINE void read_iq4_xs(weight_rows w, run_sink *to) {
     X(q8_0, TYPE_Q8_0, 1, 34, 8, SIGNED_CENTRE, false, 1)                                          \
     X(iq4_nl, TYPE_IQ4_NL, 1, 18, 8, SIGNED_CENTRE, false, 1)                                      \
     X(mxfp4, TYPE_MXFP4, 1, 17, 5, FP4_CENTRE, false, 1)                                           \
+    X(nvfp4, TYPE_NVFP4, 2, 36, 5, FP4_CENTRE, false, 2) \
     X(q2_k, TYPE_Q2_K, K_RUNS, 84, 2, 0, true, 2)                                                  \
     X(q3_k, TYPE_Q3_K, K_RUNS, 110, 3, 4, false, 2)                                                \
     X(q4_k, TYPE_Q4_K, K_RUNS, 144, 4, 0, true, 1)                                                 \
@@ -306,26 +235,6 @@ ALWAYS_INLINE void read_iq4_xs(weight_rows w, run_sink *to) {
     X(q6_k, TYPE_Q6_K, K_RUNS, 210, 6, 32, false, 2)                                               \
     X(iq4_xs, TYPE_IQ4_XS, K_RUNS, 136, 8, SIGNED_CENTRE, false, 1)
 
-#define FUNCTIONS(name, type, block_runs, block_bytes, ...)                                        \
-    static vec dot_##name(weight_rows w, const rounded_run *x, uintptr_t ahead) {                  \
-        run_sink sink = {{__VA_ARGS__},                                                            \
-                         LANES * (block_bytes) / (block_runs),                                     \
-                         .is_dot = true,                                                           \
-                         .x = x,                                                                   \
-                         .ahead = ahead};                                                          \
-        for (; w.runs > 0; w.runs -= (block_runs), w.at += (block_bytes))                          \
-            read_##name(w, &sink);                                                                 \
-        return sink.sum[0][0];                                                                     \
-    }                                                                                              \
-    static void unpack_##name(weight_rows w, weight_run *to) {                                     \
-        run_sink sink = {{__VA_ARGS__}, .kept = to};                                               \
-        for (; w.runs > 0; w.runs -= (block_runs), w.at += (block_bytes))                          \
-            read_##name(w, &sink);                                                                 \
-    }
-
 EACH_TYPE(FUNCTIONS)
 
-#define TYPE_ROW(name, type, block_runs, block_bytes, ...)                                         \
-    [type] = {{__VA_ARGS__}, dot_##name, unpack_##name},
-
-const byte_type byte_types[TYPE_COUNT] = {EACH_TYPE(TYPE_ROW)};
+const byte_type plain_types[TYPE_COUNT] = {EACH_TYPE(TYPE_ROW)};

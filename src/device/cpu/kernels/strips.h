@@ -1,5 +1,5 @@
-// Products of a few rows with a strip of stored weights, from which matrix-vector products and
-// experts are made. The rows are prepared once, and may lie anywhere.
+// Products of a few rows with a strip of stored weights, from which the products of language
+// models and their experts are made. The rows are prepared once, and may lie anywhere.
 #pragma once
 
 #include "device/cpu/kernels/kernels.h"
@@ -9,6 +9,8 @@
 #define multiply_scaled TIERED(multiply_scaled)
 #define matvec_with TIERED(matvec_with)
 #define matvec_fits TIERED(matvec_fits)
+#define product_with TIERED(product_with)
+#define product_floats_with TIERED(product_floats_with)
 #define experts_with TIERED(experts_with)
 #define experts_floats_with TIERED(experts_floats_with)
 
@@ -57,6 +59,9 @@ void multiply_scaled(const strip_method *method, strip *s, const scaled_matrix *
 
 void matvec_with(method_choice *choose_method, const step *s, const workspace *space);
 bool matvec_fits(const step *s);
+
+void product_with(method_choice *choose_method, const step *s, const workspace *space);
+int64_t product_floats_with(method_choice *choose_method, const step *s);
 
 void experts_with(method_choice *choose_method, const step *s, const workspace *space);
 int64_t experts_floats_with(method_choice *choose_method, const step *s);
