@@ -10,6 +10,7 @@ listing listing_like(const graph *g, error *err) {
     if (l.graph) {
         l.graph->is_tolerant = g->is_tolerant;
         l.graph->is_delicate = g->is_delicate;
+        l.graph->may_round_x = g->may_round_x;
     }
     return l;
 }

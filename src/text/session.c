@@ -27,6 +27,7 @@ static pass write_pass(const session *s, pass_kind kind, int rows, error *err) {
         return p;
     scope w = root_scope(p.graph);
     p.graph->is_delicate = true; // a token's logits must not depend on the size of its batch
+    p.graph->may_round_x = true;
     p.output = p.input = varying_input(p.graph, rows, s->embeddings->cols);
     if (kind != PASS_HEAD) {
         p.places = varying_input(p.graph, rows, PLACE_COLUMNS);
