@@ -71,7 +71,7 @@ static void add_scored_merges(tokenizer *t, word_list list, const float *scores,
                 *rule = (scored_merge){left, right, (int32_t)id, scores[id]};
         }
     }
-    if (rules.count)
+    if (rules.items)
         qsort(rules.items, rules.count, sizeof *rules.items, compare_scores);
     free(t->merges);
     t->merges = merges_create(rules.count, err);
