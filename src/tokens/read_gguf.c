@@ -71,12 +71,13 @@ static void add_scored_merges(tokenizer *t, word_list list, const float *scores,
                 *rule = (scored_merge){left, right, (int32_t)id, scores[id]};
         }
     }
-    if (rules.items)
-        qsort(rules.items, rules.count, sizeof *rules.items, compare_scores);
+    size_t count = rules.items ? rules.count : 0;
+    if (count)
+        qsort(rules.items, count, sizeof *rules.items, compare_scores);
     free(t->merges);
-    t->merges = merges_create(rules.count, err);
+    t->merges = merges_create(count, err);
     uint32_t rank = 1;
-    for (size_t i = 0; t->merges && i < rules.count; i++) {
+    for (size_t i = 0; t->merges && i < count; i++) {
         const scored_merge *rule = &rules.items[i];
         rank += i > 0 && rule->score != rule[-1].score;
         merges_add_ranked(t->merges, rule->left, rule->right, rule->joined, rank);

@@ -28,7 +28,7 @@ static value loop_attribute(const collection *loop, text_span name) {
 
 value get_attribute(run *r, value v, text_span name) {
     if (v.kind == UNDEFINED)
-        return refuse(r, v, "has no attributes");
+        return refuse_value(r, v, "has no attributes");
     builtin_function *method = find_method(v.kind, name);
     value *self = method ? run_allocate(r, 1, sizeof *self) : NULL;
     if (self) {
@@ -69,7 +69,7 @@ static int64_t length_of(run *r, value v) {
 
 value get_item(run *r, value v, value key) {
     if (v.kind == UNDEFINED)
-        return refuse(r, v, "has no items");
+        return refuse_value(r, v, "has no items");
     const value *entry = v.kind == DICT ? find_entry(r, v, key) : NULL;
     if (entry)
         return *entry;
@@ -93,11 +93,11 @@ static int64_t slice_bound(value given, int64_t otherwise, int64_t length, bool 
 
 value get_slice(run *r, value v, value start, value end, value step) {
     if (!is_array(v) && v.kind != STRING)
-        return refuse(r, v, "cannot be sliced");
+        return refuse_value(r, v, "cannot be sliced");
     const value bounds[] = {start, end, step};
     for (size_t i = 0; i < COUNT(bounds); i++)
         if (bounds[i].kind != NONE && !is_whole(bounds[i]))
-            return refuse(r, bounds[i], "cannot bound a slice");
+            return refuse_value(r, bounds[i], "cannot bound a slice");
     stride s = {.step = step.kind == NONE ? 1 : MAX(step.whole, -INT64_MAX)};
     if (!s.step) {
         fail(r->err, "a slice's step is zero");

@@ -16,7 +16,7 @@ static value length(run *r, value self, arguments a) {
     if (self.kind == STRING)
         return whole_value((int64_t)count_characters(r, self.text.span));
     if (!is_array(self) && self.kind != DICT && self.kind != LOOP && self.kind != UNDEFINED)
-        return refuse(r, self, "has no length");
+        return refuse_value(r, self, "has no length");
     return whole_value((int64_t)member_count(self));
 }
 
@@ -28,7 +28,7 @@ static value to_string(run *r, value self, arguments a) {
 // The number that `v` is or spells, else none.
 static value number_in(run *r, value v) {
     if (v.kind == UNDEFINED)
-        return refuse(r, v, "is not a number");
+        return refuse_value(r, v, "is not a number");
     if (v.kind != STRING)
         return is_number(v) ? v : NONE_VALUE;
     text_span text = call_string_method(r, "strip", v, (arguments){0}).text.span;

@@ -25,14 +25,14 @@ arguments after_first(arguments a) {
 string need_string(run *r, value v) {
     if (v.kind == STRING)
         return v.text;
-    refuse(r, v, "stands where a string is needed");
+    refuse_value(r, v, "stands where a string is needed");
     return word_value("").text;
 }
 
 int64_t need_whole(run *r, value v) {
     if (is_whole(v))
         return v.whole;
-    refuse(r, v, "stands where an integer is needed");
+    refuse_value(r, v, "stands where an integer is needed");
     return 0;
 }
 
@@ -51,7 +51,7 @@ static value make_dict(run *r, value self, arguments a) {
         for (size_t i = 0; i < member_count(pairs); i++) {
             value pair = items_of(r, pairs.members->items[i]);
             if (member_count(pair) != 2)
-                return refuse(r, pairs.members->items[i], "is not a key and a value");
+                return refuse_value(r, pairs.members->items[i], "is not a key and a value");
             put_entry(r, dict, pair.members->items[0], pair.members->items[1]);
         }
     }
@@ -154,12 +154,12 @@ static value list_index(run *r, value self, arguments a) {
     for (size_t i = 0; i < member_count(self); i++)
         if (are_equal(r, self.members->items[i], argument(r, a, 0, "", NOTHING)))
             return whole_value((int64_t)i);
-    return refuse(r, self, "lacks the item whose index is wanted");
+    return refuse_value(r, self, "lacks the item whose index is wanted");
 }
 
 static value loop_cycle(run *r, value self, arguments a) {
     return a.count ? a.items[self.members->position % a.count]
-                   : refuse(r, self, "cannot cycle through nothing");
+                   : refuse_value(r, self, "cannot cycle through nothing");
 }
 
 // As in transformers' sandbox, there are none that change a value.

@@ -11,8 +11,9 @@ static void sort_indices(run *r, const value *keys, int sign, size_t *order, siz
     sort_indices(r, keys, sign, order + half, spare, count - half);
     for (size_t i = 0; i < count; i++) {
         bool takes_right =
-            left == half || (right < count &&
-                             (int64_t)sign * compare(r, keys[order[right]], keys[order[left]]) < 0);
+            left == half ||
+            (right < count &&
+             (int64_t)sign * compare_values(r, keys[order[right]], keys[order[left]]) < 0);
         spare[i] = order[takes_right ? right++ : left++];
     }
     memcpy(order, spare, count * sizeof *order);

@@ -92,7 +92,7 @@ static value interpolate(run *r, string format, value given) {
     size_t count = given.kind == TUPLE ? given.members->count : 1, used = 0, at = 0;
     builder text = {0};
     while (!failed(r->err)) {
-        size_t sign = search(r, format.span, at, span_of("%"));
+        size_t sign = search_text(r, format.span, at, span_of("%"));
         add_string(r, &text, substring(format, at, sign));
         if (sign == format.span.length)
             break;
@@ -114,14 +114,14 @@ static value interpolate(run *r, string format, value given) {
 
 static bool contains(run *r, value whole, value part) {
     if (whole.kind == STRING && part.kind != STRING)
-        refuse(r, part, "cannot be looked for in a string");
+        refuse_value(r, part, "cannot be looked for in a string");
     if (whole.kind == DICT && (part.kind == LIST || part.kind == DICT))
-        refuse(r, part, "cannot be a key");
+        refuse_value(r, part, "cannot be a key");
     if (failed(r->err))
         return false;
     if (whole.kind == STRING)
         return !part.text.span.length ||
-               search(r, whole.text.span, 0, part.text.span) < whole.text.span.length;
+               search_text(r, whole.text.span, 0, part.text.span) < whole.text.span.length;
     if (whole.kind == DICT)
         return find_entry(r, whole, part) != NULL;
     value items = items_of(r, whole);
@@ -149,7 +149,7 @@ static value combine(run *r, operation op, value a, value b) {
     if (op == MODULO && a.kind == STRING)
         return interpolate(r, a.text, b);
     if (a.kind == UNDEFINED || b.kind == UNDEFINED)
-        return refuse(r, a.kind == UNDEFINED ? a : b, "cannot be an operand");
+        return refuse_value(r, a.kind == UNDEFINED ? a : b, "cannot be an operand");
     static const char *const signs[] = {"+", "-", "*", "/", "//", "%", "**"};
     fail(r->err, "%s and %s cannot be operands of %s", kind_name(a), kind_name(b), signs[op]);
     return NOTHING;
@@ -164,10 +164,10 @@ value operate(run *r, operation op, value a, value b) {
         return flag_value(are_equal(r, a, b) == (op == EQUAL));
     case LESS:
     case AT_LEAST:
-        return flag_value((compare(r, a, b) < 0) == (op == LESS));
+        return flag_value((compare_values(r, a, b) < 0) == (op == LESS));
     case GREATER:
     case AT_MOST:
-        return flag_value((compare(r, a, b) > 0) == (op == GREATER));
+        return flag_value((compare_values(r, a, b) > 0) == (op == GREATER));
     case WITHIN:
     case NOT_WITHIN:
         return flag_value(contains(r, b, a) == (op == WITHIN));

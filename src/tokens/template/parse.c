@@ -31,7 +31,7 @@ static node *parse_closed_block(parser *p, const char *end) {
     p->loop_depth = 0;
     node *statements = parse_block(p);
     p->loop_depth = loop_depth;
-    expect(p, end);
+    expect_word(p, end);
     return statements;
 }
 
@@ -43,7 +43,7 @@ static node *parse_if(parser *p) {
     } while (takes(p, "elif"));
     if (takes(p, "else"))
         chain_add(&branches, new_node(p, NODE_BRANCH, NULL, parse_block(p)));
-    expect(p, "endif");
+    expect_word(p, "endif");
     return new_node(p, NODE_IF, branches.first, NULL);
 }
 
@@ -52,7 +52,7 @@ static node *parse_target(parser *p) {
         descend(p);
         node *inner = parse_tuple(p, parse_target);
         p->depth--;
-        expect(p, ")");
+        expect_word(p, ")");
         return inner;
     }
     node *name = take_name(p, NODE_NAME);
@@ -65,14 +65,14 @@ static node *parse_target(parser *p) {
 
 static node *parse_for(parser *p) {
     node *n = new_node(p, NODE_FOR, parse_tuple(p, parse_target), NULL);
-    expect(p, "in");
+    expect_word(p, "in");
     n->part[1] = parse_tuple(p, parse_condition);
     n->part[2] = takes(p, "if") ? parse_expression(p) : NULL;
     p->loop_depth++;
     n->part[3] = parse_block(p);
     p->loop_depth--;
     n->part[4] = takes(p, "else") ? parse_block(p) : NULL;
-    expect(p, "endfor");
+    expect_word(p, "endfor");
     return n;
 }
 
@@ -93,10 +93,10 @@ static node *parse_set(parser *p) {
 static node *parse_macro(parser *p) {
     node *n = take_name(p, NODE_MACRO);
     chain parameters = {0};
-    expect(p, "(");
+    expect_word(p, "(");
     while (!takes(p, ")") && !failed(p->err)) {
         if (parameters.first)
-            expect(p, ",");
+            expect_word(p, ",");
         chain_add(&parameters, take_name(p, NODE_KEYWORD));
         parameters.last->part[0] = takes(p, "=") ? parse_expression(p) : NULL;
     }

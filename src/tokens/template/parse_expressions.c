@@ -42,7 +42,7 @@ void unexpected(parser *p, const char *wanted) {
     fail(p->err, "expected %s, not '%.*s'", wanted, QUOTED(p->next->text));
 }
 
-void expect(parser *p, const char *word) {
+void expect_word(parser *p, const char *word) {
     if (!takes(p, word))
         unexpected(p, arena_format(p->pool, p->err, "'%s'", word));
 }
@@ -76,17 +76,17 @@ static node *binary_node(parser *p, operation op, node *left, node *right) {
 // Passes the comma before an item, or the bracket after the last.
 static bool has_more(parser *p, const chain *items, const char *closer) {
     if (items->first && !sees(p, closer))
-        expect(p, ",");
+        expect_word(p, ",");
     return !takes(p, closer) && !failed(p->err);
 }
 
 static node *parse_arguments(parser *p) {
     chain given = {0};
-    expect(p, "(");
+    expect_word(p, "(");
     while (has_more(p, &given, ")")) {
         node *keyword = is_followed_by(p, "=") ? take_name(p, NODE_KEYWORD) : NULL;
         if (keyword) {
-            expect(p, "=");
+            expect_word(p, "=");
             keyword->part[0] = parse_expression(p);
         }
         chain_add(&given, keyword ? keyword : parse_expression(p));
@@ -105,7 +105,7 @@ static node *parse_dict(parser *p) {
     chain keys = {0}, values = {0};
     while (has_more(p, &keys, "}")) {
         chain_add(&keys, parse_expression(p));
-        expect(p, ":");
+        expect_word(p, ":");
         chain_add(&values, parse_expression(p));
     }
     return new_node(p, NODE_DICT, keys.first, values.first);
@@ -151,7 +151,7 @@ static node *parse_primary(parser *p) {
         return &p->spare;
     node *inner =
         sees(p, ")") ? new_node(p, NODE_TUPLE, NULL, NULL) : parse_tuple(p, parse_expression);
-    expect(p, ")");
+    expect_word(p, ")");
     return inner;
 }
 
@@ -161,7 +161,7 @@ static node *parse_subscript(parser *p, node *owner) {
         n->kind = NODE_SLICE;
         n->part[i] = sees(p, ":") || sees(p, "]") ? NULL : parse_expression(p);
     }
-    expect(p, "]");
+    expect_word(p, "]");
     return n;
 }
 

@@ -148,7 +148,7 @@ void add_repr(run *r, builder *b, value v) {
     else if (v.kind == NAMESPACE)
         add_members(r, b, v, "<Namespace {", "}>");
     else
-        refuse(r, v, "cannot be printed");
+        refuse_value(r, v, "cannot be printed");
     leave(r);
 }
 
@@ -185,7 +185,7 @@ static void write_line_break(run *r, json_writer *w) {
 
 static void write_entry(run *r, json_writer *w, const value pair[2]) {
     if (pair[0].kind > STRING)
-        refuse(r, pair[0], "cannot be a key in JSON");
+        refuse_value(r, pair[0], "cannot be a key in JSON");
     write_json(r, w, pair[0].kind == STRING ? pair[0] : to_json(r, pair[0], plain_json()));
     add_string(r, &w->text, w->style.after_key);
     write_json(r, w, pair[1]);
@@ -225,7 +225,7 @@ static void write_json(run *r, json_writer *w, value v) {
     else if (is_array(v) || v.kind == DICT)
         write_members(r, w, v);
     else
-        refuse(r, v, "cannot be written as JSON");
+        refuse_value(r, v, "cannot be written as JSON");
     leave(r);
 }
 

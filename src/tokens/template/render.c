@@ -49,7 +49,7 @@ static void assign(run *r, scope *s, const node *target, value v) {
         if (owner.kind == NAMESPACE)
             put_entry(r, owner, target->constant, v);
         else
-            refuse(r, owner, "is not a namespace, so its attributes cannot be set");
+            refuse_value(r, owner, "is not a namespace, so its attributes cannot be set");
     } else {
         value items = items_of(r, v);
         const node *part = target->part[0];
@@ -136,7 +136,7 @@ static value evaluate_call(run *r, scope *s, const node *n) {
     if (subject.kind == MACRO)
         return call_macro(r, subject, a);
     if (subject.kind != FUNCTION)
-        return refuse(r, subject, "cannot be called");
+        return refuse_value(r, subject, "cannot be called");
     return subject.function.call(r, subject.function.self ? *subject.function.self : NOTHING, a);
 }
 

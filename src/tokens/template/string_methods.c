@@ -5,7 +5,7 @@
 #include "tokens/unicode.h"
 
 static bool is_among(run *r, string character, text_span characters) {
-    return search(r, characters, 0, character.span) < characters.length;
+    return search_text(r, characters, 0, character.span) < characters.length;
 }
 
 static size_t character_before(string text, size_t end) {
@@ -82,8 +82,9 @@ static value split_at(run *r, string text, text_span separator, int64_t most) {
         fail(r->err, "a separator is empty");
     value parts = new_collection(r, LIST);
     for (size_t start = 0; start <= text.span.length && !failed(r->err);) {
-        size_t end = (int64_t)member_count(parts) == most ? text.span.length
-                                                          : search(r, text.span, start, separator);
+        size_t end = (int64_t)member_count(parts) == most
+                         ? text.span.length
+                         : search_text(r, text.span, start, separator);
         add_item(r, parts, string_value(substring(text, start, end)));
         start = end + separator.length;
     }
@@ -170,7 +171,7 @@ static value find(run *r, value self, arguments a) {
     text_span text = self.text.span, part = need_string(r, argument(r, a, 0, "", NOTHING)).span;
     if (a.count > 1)
         fail(r->err, "find with a start is not supported");
-    size_t place = search(r, text, 0, part);
+    size_t place = search_text(r, text, 0, part);
     if (place == text.length && part.length)
         return whole_value(-1);
     return whole_value((int64_t)count_characters(r, span_between(text, 0, place)));
@@ -250,9 +251,9 @@ static value format(run *r, value self, arguments a) {
             at += character_length(rest.bytes[0]) + is_doubled;
             continue;
         }
-        size_t close = search(r, rest, 0, span_of("}"));
+        size_t close = search_text(r, rest, 0, span_of("}"));
         if (close == 0 || close == rest.length)
-            return refuse(r, self, "to be formatted has a lone brace");
+            return refuse_value(r, self, "to be formatted has a lone brace");
         add_printed(r, &b, format_field(r, span_between(rest, 1, close), a, &next));
         at += close + 1;
     }

@@ -80,7 +80,7 @@ size_t count_characters(run *r, text_span text) {
     return count;
 }
 
-size_t search(run *r, text_span text, size_t start, text_span part) {
+size_t search_text(run *r, text_span text, size_t start, text_span part) {
     if (!spend(r, 1 + part.length / 16))
         return text.length;
     size_t distance = span_find(span_from(text, start), part);

@@ -95,7 +95,7 @@ node *new_node(parser *p, node_kind kind, node *first, node *second);
 bool sees(const parser *p, const char *word);
 bool sees_kind(const parser *p, lexeme_kind kind);
 bool takes(parser *p, const char *word);
-void expect(parser *p, const char *word);
+void expect_word(parser *p, const char *word);
 void unexpected(parser *p, const char *wanted);
 node *take_name(parser *p, node_kind kind);
 

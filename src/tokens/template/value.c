@@ -49,7 +49,7 @@ const char *kind_name(value v) {
     return names[v.kind];
 }
 
-value refuse(run *r, value v, const char *problem) {
+value refuse_value(run *r, value v, const char *problem) {
     if (v.kind == UNDEFINED && v.text.span.length)
         fail(r->err, "'%.*s' is undefined", QUOTED(v.text.span));
     fail(r->err, "%s %s", kind_name(v), problem);
@@ -99,7 +99,7 @@ const value *find_entry(run *r, value dict, value key) {
 
 void put_entry(run *r, value dict, value key, value item) {
     if (key.kind == LIST || key.kind == DICT)
-        refuse(r, key, "cannot be a key");
+        refuse_value(r, key, "cannot be a key");
     const value *old = find_entry(r, dict, key);
     if (old)
         dict.members->items[old - dict.members->items] = item;
@@ -161,7 +161,7 @@ value items_of(run *r, value v) {
     if (is_array(v) || v.kind == ITERATOR)
         return spend(r, v.members->count) ? with_kind(v, LIST) : NOTHING;
     if (v.kind != DICT && v.kind != STRING && v.kind != UNDEFINED)
-        return refuse(r, v, "is not iterable");
+        return refuse_value(r, v, "is not iterable");
     value list = new_collection(r, LIST);
     for (size_t i = 0; i < member_count(v) && !failed(r->err); i++)
         add_item(r, list, v.members->keys[i]);
@@ -175,7 +175,7 @@ value items_of(run *r, value v) {
 
 value entries_of(run *r, value dict) {
     if (dict.kind != DICT)
-        return refuse(r, dict, "is not a mapping");
+        return refuse_value(r, dict, "is not a mapping");
     value list = new_collection(r, LIST);
     for (size_t i = 0; i < member_count(dict) && !failed(r->err); i++) {
         value pair = new_collection(r, TUPLE);
@@ -260,11 +260,11 @@ bool are_equal(run *r, value a, value b) {
 static int compare_lists(run *r, const collection *a, const collection *b) {
     size_t i = equal_start(r, a, b);
     if (i < a->count && i < b->count)
-        return compare(r, a->items[i], b->items[i]);
+        return compare_values(r, a->items[i], b->items[i]);
     return (a->count > b->count) - (a->count < b->count);
 }
 
-int compare(run *r, value a, value b) {
+int compare_values(run *r, value a, value b) {
     if (!enter(r))
         return 0;
     int order = 0;

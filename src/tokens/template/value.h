@@ -133,7 +133,7 @@ static inline size_t member_count(value v) {
 // value.c
 
 // Fails with "<kind> <problem>", or says that the value is undefined.
-value refuse(run *r, value v, const char *problem);
+value refuse_value(run *r, value v, const char *problem);
 const char *kind_name(value v);
 
 value new_collection(run *r, value_kind kind);
@@ -148,7 +148,7 @@ value with_kind(value list, value_kind kind);
 value entries_of(run *r, value dict); // a list of (key, value)
 bool is_true(value v);
 bool are_equal(run *r, value a, value b);
-int compare(run *r, value a, value b); // below, at or above 0
+int compare_values(run *r, value a, value b); // below, at or above 0
 
 // strings.c
 
@@ -170,7 +170,7 @@ string substring(string text, size_t start, size_t end);
 string character_at(string text, size_t offset);
 int32_t code_of(string character);
 size_t count_characters(run *r, text_span text);
-size_t search(run *r, text_span text, size_t start, text_span part); // the length if absent
+size_t search_text(run *r, text_span text, size_t start, text_span part); // the length if absent
 
 // Python's white space.
 size_t skip_space(text_span text, size_t start);
