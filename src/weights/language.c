@@ -154,7 +154,7 @@ static network build_model(checkpoint *file, location at, const language_header 
             regroup_heads(&list.items[first], &list.items[first + 1], header->settings.key_heads,
                           &file->pool, err);
     }
-    for (size_t i = 0; i < list.count; i++)
+    for (size_t i = 0; list.items && i < list.count; i++)
         apply_forms(&list.items[i], &file->pool, err);
     add_rope_divisors(&list, header, err);
     network net = finish_network(file, at, list, err);
