@@ -289,6 +289,61 @@ const char *pumice_bench_model_name(size_t index);
 void pumice_bench(const pumice_bench_options *options, pumice_timing_function *report,
                   void *context, pumice_error *err);
 
+// Language models
+
+typedef struct {
+    const char *path;              // a GGUF file, any part of a split one, or a Hugging Face folder
+    pumice_device_options devices; // the model is their module te
+    // The most tokens of a conversation; 0 for what the model was trained on. A cache grows as it
+    // fills, so a large context costs nothing until it is used.
+    int context;
+    int micro_batch;        // the most tokens of one run; 0 picks it for the device
+    const char *cache_type; // "f16" or "q8_0"
+    int device_layers;      // the last ones, the output being one more; negative for all that fit
+    int host_expert_layers; // the first ones, whose experts stay on the CPU
+    const char *chat_template; // Jinja, in place of the model's own; may be NULL
+} pumice_language_options;
+
+// An f16 cache, all the layers that fit, and everything else unset.
+pumice_language_options pumice_language_defaults(void);
+
+typedef struct pumice_language_model pumice_language_model;
+
+// Checks the file and opens the devices. Weights load when first needed. A file without a
+// vocabulary opens too, but only for the benchmark.
+pumice_language_model *pumice_language_model_open(const pumice_language_options *options,
+                                                  pumice_error *err);
+void pumice_language_model_close(pumice_language_model *model);
+
+typedef struct {
+    const char *architecture; // as GGUF names it
+    const char *type;         // the one that most bytes of its weights have
+    uint64_t bytes, parameters;
+    int layers, vocabulary;
+
+    // As the options came out
+    pumice_device_info device, host; // the first device, and the CPU
+    int context, micro_batch, device_layers, host_expert_layers, threads;
+} pumice_language_facts;
+
+// Places and loads the weights, unless that is done.
+pumice_language_facts pumice_language_model_load(pumice_language_model *model, pumice_error *err);
+
+typedef struct {
+    int prompt, generated; // tokens; either may be 0
+    int depth;             // tokens that the cache holds before, which are not timed
+    int repeats;
+    bool warms_up; // with the prompt and one token
+    // Unless NULL, it receives the kernels of the stages "prompt" and "token", from further runs.
+    pumice_timing_function *profile;
+    void *profile_context;
+} pumice_language_test;
+
+// Times what llama-bench times: a prompt of random tokens, and then random tokens one by one. The
+// logits after the prompt and after each token reach the host. `seconds` receives each repeat's.
+void pumice_language_bench(pumice_language_model *model, const pumice_language_test *test,
+                           double *seconds, pumice_error *err);
+
 #ifdef __cplusplus
 }
 #endif

@@ -8,7 +8,7 @@
 #include "options.h"
 #include "text.h"
 
-enum { MAX_FLAGS = 256, MAX_FLAG_LENGTH = 40, OPERAND = 1 };
+enum { MAX_FLAGS = 512, MAX_FLAG_LENGTH = 40, OPERAND = 1 };
 
 typedef struct {
     char text[MAX_FLAG_LENGTH]; // with its dashes
@@ -72,7 +72,7 @@ static void refuse_unknown(const flag_list *list, const char *typed, pumice_erro
 
 static void take_operand(unsigned command, const char *operand, settings *chosen,
                          pumice_error *err) {
-    if (command & (FOR_INSPECT | FOR_PULL) && !chosen->operand)
+    if (command & (FOR_INSPECT | FOR_PULL | FOR_LANGUAGE_BENCH) && !chosen->operand)
         chosen->operand = operand;
     else
         refuse(err, "unexpected argument '%.80s'%s", operand,

@@ -1,61 +1,83 @@
-#include <stdio.h>
+#include "bench.h"
+
+#include <string.h>
+#include <strings.h>
 
 #include "commands.h"
 
 // Below this many operations a byte, memory rather than arithmetic sets a kernel's pace.
 static const double memory_bound_intensity = 8;
 
-typedef struct {
-    const pumice_bench_options *options;
-    bool shows_kernels, has_heading;
-    double stage_seconds;
-} bench_table;
-
-static void print_heading(const pumice_bench_options *options) {
-    printf("\n%s, %s, %dx%d, ", options->model, options->type, options->width, options->height);
-    if (options->layers)
-        printf("layers cut to %d, ", options->layers);
-    printf("precision %s, median of %d. The weights are random.\n", options->devices.precision,
-           options->repeats);
-    printf("%-36s %6s %11s %7s %9s\n", "stage and kernel", "calls", "ms", "share", "rate");
-}
-
-static void print_rate(const pumice_timing *timing) {
+static void print_rate(const pumice_timing *timing, FILE *stream) {
     bool is_memory_bound = timing->kernel && timing->flops < memory_bound_intensity * timing->bytes;
     if (is_memory_bound)
-        printf(" %9.1f GB/s", timing->bytes / timing->seconds / 1e9);
+        fprintf(stream, " %9.1f GB/s", timing->bytes / timing->seconds / 1e9);
     else
-        printf(" %9.3f TFLOP/s", timing->flops / timing->seconds / 1e12);
+        fprintf(stream, " %9.3f TFLOP/s", timing->flops / timing->seconds / 1e12);
 }
 
-static void print_timing(const pumice_timing *timing, void *context) {
-    bench_table *table = context;
+void print_timing(const pumice_timing *timing, void *context) {
+    timing_table *table = context;
+    FILE *stream = table->stream;
     if (timing->kernel && !table->shows_kernels)
         return;
     if (!table->has_heading)
-        print_heading(table->options);
+        fprintf(stream, "\n%s\n%-36s %6s %11s %7s %9s\n", table->title, "stage and kernel", "calls",
+                "ms", "share", "rate");
     table->has_heading = true;
 
     if (timing->kernel) {
-        printf("  %-34s", timing->kernel);
+        fprintf(stream, "  %-34s", timing->kernel);
     } else {
-        printf("%-36s", timing->stage);
+        fprintf(stream, "%-36s", timing->stage);
         table->stage_seconds = timing->seconds;
     }
     double share = table->stage_seconds > 0 ? timing->seconds / table->stage_seconds : 0;
-    printf(" %6d %11.2f %6.1f%%", timing->calls, timing->seconds * 1e3, share * 100);
+    fprintf(stream, " %6d %11.*f %6.1f%%", timing->calls, table->decimals, timing->seconds * 1e3,
+            share * 100);
     if (timing->seconds > 0)
-        print_rate(timing);
-    if (!timing->kernel)
-        printf(", holds %.0f MiB", timing->bytes / (1 << 20));
-    putchar('\n');
-    fflush(stdout);
+        print_rate(timing, stream);
+    if (!timing->kernel && timing->bytes > 0)
+        fprintf(stream, ", holds %.0f MiB", timing->bytes / (1 << 20));
+    fputc('\n', stream);
+    fflush(stream);
+}
+
+// The value of `flag` if arguments[0] is that flag, else NULL.
+static const char *value_of(const char *flag, char **arguments) {
+    size_t length = strlen(flag);
+    if (strncmp(arguments[0], flag, length) != 0)
+        return NULL;
+    const char *rest = arguments[0] + length;
+    return *rest == '=' ? rest + 1 : *rest ? NULL : arguments[1] ? arguments[1] : "";
+}
+
+bool names_language_bench(int count, char **arguments) {
+    const char *model = NULL;
+    for (char **next = arguments; next < arguments + count; next++) {
+        if (value_of("--compare", next))
+            return true;
+        const char *named = value_of("-m", next) ? value_of("-m", next) : value_of("--model", next);
+        model = named ? named : model;
+    }
+    for (size_t i = 0; model && pumice_bench_model_name(i); i++)
+        if (strcasecmp(model, pumice_bench_model_name(i)) == 0)
+            return false;
+    return model != NULL;
 }
 
 void bench_command(const settings *chosen, pumice_error *err) {
     pumice_bench_options options = chosen->bench;
     options.devices = chosen->files.devices;
     options.decode_pixels = settings_decode_pixels(chosen, options.width, options.height);
-    bench_table table = {.options = &options, .shows_kernels = chosen->wants_profile};
+
+    timing_table table = {stdout, .decimals = 2, .shows_kernels = chosen->wants_profile};
+    char cut[40] = "";
+    if (options.layers)
+        snprintf(cut, sizeof cut, "layers cut to %d, ", options.layers);
+    snprintf(table.title, sizeof table.title,
+             "%s, %s, %dx%d, %sprecision %s, median of %d. The weights are random.", options.model,
+             options.type, options.width, options.height, cut, options.devices.precision,
+             options.repeats);
     pumice_bench(&options, print_timing, &table, err);
 }

@@ -145,8 +145,6 @@ void image_command(const settings *chosen, pumice_error *err) {
         output_prepare(&job, err);
     if (failed(err))
         return;
-    if (job.idle_flags[0])
-        say(SAY_INFO, "accepted without effect:%s", job.idle_flags);
 
     file_path set_paths[SET_FILES];
     pumice_image_model *model = open_model(&job, set_paths, err);

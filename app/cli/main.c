@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "bench.h"
 #include "commands.h"
 #include "console.h"
 #include "signals.h"
@@ -21,9 +22,13 @@ static const command commands[] = {
     {"devices", "", "List the devices", FOR_DEVICES, devices_command},
     {"doctor", "[FLAGS]", "Check the devices, and print a report to send with a bug", FOR_DOCTOR,
      doctor_command},
-    {"bench", "[FLAGS]", "Time a model's stages and kernels on random weights", FOR_BENCH,
-     bench_command},
+    {"bench", "[FLAGS]", "Time a language model's file, or a picture model on random weights",
+     FOR_BENCH, bench_command},
 };
+
+static const command language_bench = {"bench", "-m FILE [FLAGS]",
+                                       "Time a language model, as llama-bench does",
+                                       FOR_LANGUAGE_BENCH, language_bench_command};
 
 static const command *find_command(const char *name, pumice_error *err) {
     for (size_t i = 0; i < COUNT(commands); i++)
@@ -45,7 +50,7 @@ static void print_overview(void) {
 
 static void print_help(const command *topic) {
     printf("Usage: pumice %s %s\n%s.\n", topic->name, topic->operands, topic->summary);
-    print_options(topic->bit);
+    print_options(topic->bit == FOR_BENCH ? FOR_BENCH | FOR_LANGUAGE_BENCH : topic->bit);
 }
 
 static say_level level_of(const settings *chosen) {
@@ -69,10 +74,15 @@ static void run(int count, char **arguments, settings *chosen, pumice_error *err
     const command *named = find_command(words ? arguments[1] : "image", err);
     if (!named)
         return;
+    if (named->bit == FOR_BENCH && names_language_bench(count, arguments))
+        named = &language_bench;
     parse_arguments(named->bit, count - words, arguments + words, chosen, err);
-    console_start(level_of(chosen), chosen->has_color, chosen->wants_json);
+    console_start(level_of(chosen), chosen->has_color,
+                  chosen->wants_json || named->bit & FOR_LANGUAGE);
     if (failed(err))
         return;
+    if (chosen->idle_flags[0])
+        say(SAY_INFO, "accepted without effect:%s", chosen->idle_flags);
 
     static file_path kernels;
     kernels = cache_folder("kernels");

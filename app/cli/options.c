@@ -24,6 +24,7 @@ void settings_init(settings *chosen) {
                   .width = 1024,
                   .height = 1024,
                   .repeats = 3},
+        .tests = {.repeats = 5, .format = "md"},
         .guidance = 3.5F,
         .fits_by_itself = true,
         .output = "output.png",
@@ -93,6 +94,50 @@ static int read_bounded(const option_row *row, const char *flag, const char *tex
     if (value > row->highest)
         refuse(err, "%s must be at most %d, not %s", flag, row->highest, text);
     return (int)value;
+}
+
+void add_number(number_list *list, int value, const char *name, pumice_error *err) {
+    if ((size_t)list->count == COUNT(list->values))
+        refuse(err, "%s may have at most %zu numbers", name, COUNT(list->values));
+    else
+        list->values[list->count++] = value;
+}
+
+// FIRST, FIRST-LAST, FIRST-LAST+STEP or FIRST-LAST*FACTOR
+static void read_range(const option_row *row, const char *flag, char *text, number_list *list,
+                       pumice_error *err) {
+    bool multiplies = strchr(text, '*');
+    char *last_text = *text ? strchr(text + 1, '-') : NULL;
+    char *step_text = last_text ? strpbrk(last_text, "+*") : NULL;
+    if (last_text)
+        *last_text++ = '\0';
+    if (step_text)
+        *step_text++ = '\0';
+    int64_t value = read_bounded(row, flag, text, err);
+    int64_t last = last_text ? read_bounded(row, flag, last_text, err) : value;
+    int64_t step = step_text ? read_bounded(row, flag, step_text, err) : 1;
+    while (!failed(err)) {
+        int64_t next = multiplies ? value * step : value + step;
+        if (next <= value || last < value)
+            refuse(err, "%s takes ranges that rise, such as 1-8, 1-8+2 or 1-8*2", flag);
+        add_number(list, (int)value, flag, err);
+        if (next > last)
+            break;
+        value = next;
+    }
+}
+
+static void read_numbers(const option_row *row, const char *flag, const char *text,
+                         number_list *list, pumice_error *err) {
+    if (row->kind == KIND_PAIR && count_items(text) != 2)
+        refuse(err, "%s takes two numbers, as in 512,128, not '%.80s'", flag, text);
+    for (int i = 0; i < count_items(text) && !failed(err); i++) {
+        file_path item = item_at(text, i);
+        if (row->kind == KIND_PAIR)
+            add_number(list, read_bounded(row, flag, item.text, err), flag, err);
+        else
+            read_range(row, flag, item.text, list, err);
+    }
 }
 
 // Whether the first `length` bytes are one finite decimal number.
@@ -183,6 +228,12 @@ static bool is_neutral(const option_row *row, const char *value) {
     return strcmp(value, row->neutral) == 0;
 }
 
+static void check_choice(const option_row *row, const char *flag, const char *value,
+                         pumice_error *err) {
+    if (row->choices && !is_among(value, row->choices))
+        refuse(err, "%s takes one of: %s; not '%.80s'", flag, row->choices, value);
+}
+
 static void store(const option_row *row, const char *flag, const char *value, void *field,
                   settings *chosen, pumice_error *err) {
     const char **text = field;
@@ -196,8 +247,7 @@ static void store(const option_row *row, const char *flag, const char *value, vo
         *(bool *)field = !value || strcmp(value, "on") == 0;
         break;
     case KIND_TEXT:
-        if (row->choices && !is_among(value, row->choices))
-            refuse(err, "%s takes one of: %s; not '%.80s'", flag, row->choices, value);
+        check_choice(row, flag, value, err);
         if (row->key && !is_utf8(value))
             refuse(err, "the text of %s is not valid UTF-8", flag);
         *text = value;
@@ -209,6 +259,8 @@ static void store(const option_row *row, const char *flag, const char *value, vo
         *text = read_prompt(value, chosen, err);
         break;
     case KIND_LIST:
+        for (int i = 0; row->choices && i < count_items(value) && !failed(err); i++)
+            check_choice(row, flag, item_at(value, i).text, err);
         if (*value)
             *text = keep_joined(chosen, *text, value, err);
         break;
@@ -223,6 +275,10 @@ static void store(const option_row *row, const char *flag, const char *value, vo
         break;
     case KIND_SIGMAS:
         read_sigmas(flag, value, field, err);
+        break;
+    case KIND_RANGES:
+    case KIND_PAIR:
+        read_numbers(row, flag, value, field, err);
         break;
     case KIND_SIDES:
         if (!are_sides(value, (float[2]){0}))

@@ -12,7 +12,9 @@ enum {
     FOR_INSPECT = 8,
     FOR_PULL = 16,
     FOR_DOCTOR = 32,
-    FOR_ALL = 63,
+    FOR_LANGUAGE_BENCH = 64,
+    FOR_LANGUAGE = FOR_LANGUAGE_BENCH,
+    FOR_ALL = 127,
 };
 
 typedef struct {
@@ -20,15 +22,37 @@ typedef struct {
     int count;
 } sigma_list;
 
+enum { USUAL_BATCH = 2048, MAX_TEST_REPEATS = 1000 };
+
+typedef struct {
+    int values[256];
+    int count;
+} number_list;
+
+// Messages call the list `name`.
+void add_number(number_list *list, int value, const char *name, pumice_error *err);
+
+// Of the benchmark of language models. A list is empty, or NULL, until it is given.
+typedef struct {
+    number_list prompts, generations, pairs, depths, contexts, batches, micro_batches;
+    number_list device_layers, host_expert_layers, threads;
+    const char *key_types, *value_types, *attentions;
+    int repeats, delay;
+    bool skips_warm_up, shows_progress;
+    const char *format, *compared;
+} test_lists;
+
 // Everything that options set. Text points into the arguments or into `owned`.
 typedef struct {
-    const char *operand; // of `inspect` or `pull`; first, since no option sets it
+    const char *operand; // of `inspect`, `pull` or --compare; first, since no option sets it
     const char *model;
     pumice_model_options files;
     pumice_image_request request; // its size is 0 until given
     sigma_list sigmas;
     float guidance; // only recorded
     pumice_bench_options bench;
+    test_lists tests;
+    const char *device_names; // as llama.cpp has them
     bool wants_profile;
     const char *output;
     int output_begin_index;
@@ -58,6 +82,8 @@ typedef enum {
     KIND_REAL,      // float
     KIND_SIGMAS,    // sigma_list
     KIND_SIDES,     // const char *; one number, or two with an x between them
+    KIND_RANGES,    // number_list, from 1,2 or 1-8, 1-8+2 or 1-8*2; repeats add up
+    KIND_PAIR,      // number_list, from two numbers; repeats add up
 } option_kind;
 
 typedef enum {
@@ -78,6 +104,7 @@ typedef struct {
     const char *choices;                // the only values allowed, separated by spaces
     const char *neutral;
     const char *key; // under which a picture's metadata records the value, if it does
+    unsigned except; // the commands of its group that do not take it
 } option_row;
 
 typedef struct {

@@ -21,14 +21,9 @@ static json_t *shortest_real(float value) {
     return json_real(strtod(text, NULL));
 }
 
-// Folders stay out of a picture that may be shared. A name need not be UTF-8, but JSON must.
+// Folders stay out of a picture that may be shared.
 static json_t *file_name(const char *path) {
-    file_path name = name_of(path);
-    bool is_valid = is_utf8(name.text);
-    for (char *c = name.text; !is_valid && *c; c++)
-        if ((unsigned char)*c >= 0x80)
-            *c = '?';
-    return json_string(name.text);
+    return any_text(name_of(path).text);
 }
 
 static json_t *sigma_array(const sigma_list *sigmas) {
@@ -61,6 +56,9 @@ static json_t *option_value(const option_row *row, const settings *drawn) {
         return isfinite(*(const float *)field) ? shortest_real(*(const float *)field) : NULL;
     case KIND_SIGMAS:
         return ((const sigma_list *)field)->count ? sigma_array(field) : NULL;
+    case KIND_RANGES:
+    case KIND_PAIR:
+        break;
     }
     return NULL;
 }

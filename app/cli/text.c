@@ -2,7 +2,6 @@
 
 #include <errno.h>
 #include <iconv.h>
-#include <jansson.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,6 +11,32 @@ bool is_utf8(const char *text) {
     bool is_valid = checked != NULL;
     json_decref(checked);
     return is_valid;
+}
+
+json_t *any_text(const char *name) {
+    if (is_utf8(name))
+        return json_string(name);
+    file_path copy;
+    snprintf(copy.text, sizeof copy.text, "%s", name);
+    for (char *c = copy.text; *c; c++)
+        if ((unsigned char)*c >= 0x80)
+            *c = '?';
+    return json_string(copy.text);
+}
+
+int count_items(const char *list) {
+    int count = 1;
+    for (; *list; list++)
+        count += *list == ',';
+    return count;
+}
+
+file_path item_at(const char *list, int index) {
+    while (index-- > 0)
+        list += strcspn(list, ",") + 1;
+    file_path item;
+    snprintf(item.text, sizeof item.text, "%.*s", (int)strcspn(list, ","), list);
+    return item;
 }
 
 size_t next_word(const char **text) {

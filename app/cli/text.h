@@ -1,5 +1,7 @@
 #pragma once
 
+#include <jansson.h>
+
 #include "common.h"
 
 // Reads a file as any editor or shell saves it: UTF-8 or UTF-16 by its byte order mark, with
@@ -8,6 +10,13 @@
 char *read_text_file(const char *path, size_t limit, pumice_error *err);
 
 bool is_utf8(const char *text);
+
+// A name need not be UTF-8, but JSON must. In one that is not, all but ASCII becomes '?'.
+json_t *any_text(const char *name);
+
+// The items of a list with commas between them.
+int count_items(const char *list);
+file_path item_at(const char *list, int index);
 
 // Skips spaces and returns the length of the word that follows; 0 at the end.
 size_t next_word(const char **text);

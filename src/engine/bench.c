@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "base/clock.h"
+#include "engine/kernel_times.h"
 #include "engine/placement.h"
 #include "image/draw.h"
 #include "weights/synthetic.h"
@@ -11,7 +12,7 @@
 // An idle GPU runs several times slower for its first tenths of a second.
 static const double WARM_UP_SECONDS = 0.5;
 
-enum { PROMPT_TOKENS = 24, MAX_REPEATS = 1000, MAX_KERNELS = 64 };
+enum { PROMPT_TOKENS = 24, MAX_REPEATS = 1000 };
 
 typedef struct {
     const char *name;
@@ -91,10 +92,6 @@ static double median_run(runner *r, const run_order *order, int repeats, error *
     return seconds[repeats / 2];
 }
 
-static int slowest_first(const void *a, const void *b) {
-    return by_value(&((const pumice_timing *)b)->seconds, &((const pumice_timing *)a)->seconds);
-}
-
 static double bytes_held(const fitting *f) {
     int64_t bytes = 0;
     for (int i = 0; i < f->where.device_count; i++)
@@ -103,37 +100,20 @@ static double bytes_held(const fitting *f) {
 }
 
 static void report_stage(const bench *b, const char *name, runner *r, run_order order, error *err) {
-    pumice_timing whole = {name, .calls = 1,
-                           .seconds = median_run(r, &order, b->options->repeats, err)};
+    kernel_times times = {.whole = {name, .calls = 1}};
+    times.whole.seconds = median_run(r, &order, b->options->repeats, err);
     if (failed(err))
         return;
-    whole.bytes = bytes_held(runner_fitting(r));
-    size_t count, kernel_count = 0;
+    times.whole.bytes = bytes_held(runner_fitting(r));
+    size_t count;
     const step *steps = plan_repeated_steps(runner_plan(r, order.output), &count);
-    double *seconds = order.seconds = NEW(double, count, err);
+    order.seconds = NEW(double, count, err);
     runner_attempt(r, &order, err);
-
-    pumice_timing kernels[MAX_KERNELS];
-    for (size_t i = 0; i < count && !failed(err); i++) {
-        const char *kernel_name = steps[i].kernel ? steps[i].kernel->name : "transfer";
-        size_t k = 0;
-        while (k < kernel_count && kernels[k].kernel != kernel_name)
-            k++;
-        if (k == kernel_count)
-            kernels[kernel_count++] = (pumice_timing){.stage = name, .kernel = kernel_name};
-        kernels[k].calls++;
-        kernels[k].seconds += seconds[i];
-        kernels[k].flops += step_flops(&steps[i]);
-        kernels[k].bytes += step_bytes(&steps[i]);
-        whole.flops += step_flops(&steps[i]);
+    if (!failed(err)) {
+        kernel_times_add(&times, steps, order.seconds, count);
+        kernel_times_report(&times, b->report, b->context);
     }
-    free(seconds);
-    if (failed(err))
-        return;
-    qsort(kernels, kernel_count, sizeof *kernels, slowest_first);
-    b->report(&whole, b->context);
-    for (size_t k = 0; k < kernel_count; k++)
-        b->report(&kernels[k], b->context);
+    free(order.seconds);
 }
 
 static void bench_stage(const bench *b, network_role role, const char *name, const site *where,

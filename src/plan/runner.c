@@ -97,7 +97,8 @@ static size_t index_of(const runner *r, tensor output) {
 }
 
 const plan *runner_plan(const runner *r, tensor output) {
-    return r->fit.plans.items[index_of(r, output)];
+    size_t index = index_of(r, output);
+    return index < r->fit.plans.count ? r->fit.plans.items[index] : NULL;
 }
 
 void runner_foresee(runner *r, error *err) {

@@ -18,7 +18,7 @@ void runner_add(runner *r, tensor output, error *err);
 // Allocates nothing on a device.
 void runner_fit(runner *r, error *err);
 const fitting *runner_fitting(const runner *r);
-const plan *runner_plan(const runner *r, tensor output);
+const plan *runner_plan(const runner *r, tensor output); // NULL until it is fitted or has run
 
 // Starts compiling kernels, which is slow the first time.
 void runner_foresee(runner *r, error *err);

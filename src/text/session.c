@@ -222,6 +222,22 @@ static void locate(session *s, const pass *p, const token_row *rows, int count, 
     }
 }
 
+void session_time_steps(session *s, steps_function *report, void *context) {
+    s->report_steps = report;
+    s->steps_context = context;
+}
+
+static void attempt_run(session *s, run_order order, error *err) {
+    const plan *timed = s->report_steps ? runner_plan(s->runner, order.output) : NULL;
+    size_t count = 0;
+    if (timed && plan_repeated_steps(timed, &count))
+        order.seconds = NEW(double, count, err);
+    runner_attempt(s->runner, &order, err);
+    if (order.seconds && !failed(err))
+        s->report_steps(plan_repeated_steps(timed, &count), order.seconds, count, s->steps_context);
+    free(order.seconds);
+}
+
 void run_tokens(session *s, pass_kind kind, const token_row *rows, int count, int first_wanted,
                 float *result, error *err) {
     const pass *p = failed(err) ? NULL : pass_for(s, kind, count, err);
@@ -235,7 +251,7 @@ void run_tokens(session *s, pass_kind kind, const token_row *rows, int count, in
         feeds[2 + i] = (feed){p->places, (const float *)&s->places[i * p->rows], i, false};
     run_order order = {p->output, feeds,        2 + (size_t)s->device_count,
                        result,    first_wanted, .rows = count - first_wanted};
-    runner_attempt(s->runner, &order, err);
+    attempt_run(s, order, err);
 
     for (int i = 0; i < count; i++) {
         token_row row = row_at(kind, rows, i);
@@ -253,5 +269,5 @@ void run_head(session *s, const float *states, int count, float *logits, error *
     memset(s->input, 0, (size_t)p->rows * row_bytes);
     memcpy(s->input, states, (size_t)count * row_bytes);
     const feed input = {p->input, s->input, EVERY_DEVICE, false};
-    runner_attempt(s->runner, &(run_order){p->output, &input, 1, logits, .rows = count}, err);
+    attempt_run(s, (run_order){p->output, &input, 1, logits, .rows = count}, err);
 }

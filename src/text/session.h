@@ -28,6 +28,11 @@ session *session_open(const network *net, const site *where, session_options opt
 void session_close(session *s); // after its sequences
 session_facts session_describe(const session *s);
 
+typedef void steps_function(const step *steps, const double *seconds, size_t count, void *context);
+
+// Until it is called again with NULL, each run of a size that has run before is timed step by step.
+void session_time_steps(session *s, steps_function *report, void *context);
+
 // Its cache grows with the tokens that it holds.
 sequence *sequence_create(session *s, error *err);
 void sequence_free(sequence *q);

@@ -32,6 +32,8 @@ struct session {
     int remembered_tokens; // that the runner leaves room for
     LIST(pass) passes;
     LIST(sequence *) sequences;
+    steps_function *report_steps; // may be NULL
+    void *steps_context;
 
     // While it is loaded
     int device_count;
