@@ -69,11 +69,12 @@ void job_free(job *j) {
 
 static pumice_stage_plan describe(const fitting *f, int index, pumice_stage which) {
     const device_need *need = &f->needs[index];
+    int64_t driver = need->held + need->allowance;
     // The CPU reads mapped weights, and the system pages in those that it has no room to keep.
     int64_t paged = MAX(need->work + need->weights[WEIGHT_RESIDENT] - need->room, 0);
     pumice_stage_plan described = {.stage = which,
-                                   .room = (uint64_t)(need->driver + need->room),
-                                   .driver = (uint64_t)need->driver,
+                                   .room = (uint64_t)(driver + need->room),
+                                   .driver = (uint64_t)driver,
                                    .work = (uint64_t)need->work,
                                    .resident = (uint64_t)(need->weights[WEIGHT_RESIDENT] - paged),
                                    .from_ram = (uint64_t)need->weights[WEIGHT_PINNED],

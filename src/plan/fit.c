@@ -6,9 +6,13 @@
 #include "plan/layers.h"
 #include "plan/streaming.h"
 
-// For pipelines, recorded commands and the rounding of buffers. A small device is granted less.
-#define DRIVER_ALLOWANCE (96 * MIB)
-enum { ALLOWANCE_RATIO = 24, MOST_PIECES = 128, STREAMING_TRIES = 8 };
+enum { MOST_PIECES = 128, STREAMING_TRIES = 8 };
+
+// A card maps pinned memory through tables in its own memory, of 8 bytes for a page.
+enum { PAGE_TABLE_RATIO = 512 };
+
+// A language model's smaller batches are compiled as they come, each with its constants.
+enum { LATER_PLANS = 24 };
 
 // Each rung divides the largest value into pieces, and the largest image into what may be kept.
 static const struct {
@@ -66,7 +70,7 @@ static void note_uses(fitter *t, const plan *p) {
 static void measure(fitter *t, int dev_index) {
     fitting *f = t->f;
     device_need *need = &f->needs[dev_index];
-    *need = (device_need){.room = need->room, .driver = need->driver};
+    *need = (device_need){need->room, need->held, .allowance = need->allowance};
     buffer_sizes shared = {0}, all = {0};
     for (size_t i = 0; i < f->plans.count; i++) {
         const plan *p = f->plans.items[i];
@@ -86,6 +90,9 @@ static void measure(fitter *t, int dev_index) {
             need->weights[keeping_of(&f->where, t->net, use->stored)] += weight_bytes(use->stored);
             need->largest_buffer = MAX(need->largest_buffer, weight_bytes(use->stored));
         }
+    need->work += need->weights[WEIGHT_PINNED] / PAGE_TABLE_RATIO;
+    if (t->options->spills_to_host && f->plans.count)
+        need->work += LATER_PLANS * total_bytes(&f->plans.items[0]->on[dev_index].own);
     free(shared.items);
     free(all.items);
 }
@@ -263,11 +270,12 @@ static void spill(fitter *t, const layer_table *layers) {
 
 static void add_device(fitting *f, device *dev, const int64_t *limits) {
     int index = f->where.device_count++;
-    int64_t room = device_room(dev), allowance = MIN(DRIVER_ALLOWANCE, room / ALLOWANCE_RATIO);
+    int64_t room = device_room(dev), allowance = driver_allowance(room);
     f->where.devices[index] = dev;
     f->where.spares_host = f->where.spares_host || dev->shares_host_memory;
     f->needs[index].room = limits[index] ? MIN(limits[index], room - allowance) : room - allowance;
-    f->needs[index].driver = device_memory(dev).used + allowance;
+    f->needs[index].held = device_memory(dev).used;
+    f->needs[index].allowance = allowance;
 }
 
 static void refuse(const fitting *f, error *err) {

@@ -17,7 +17,7 @@ typedef struct {
 // Bytes of one device.
 typedef struct {
     int64_t room;
-    int64_t driver; // held already, or expected of the driver; not part of `room`
+    int64_t held, allowance; // already; for the driver. Neither is part of `room`
     int64_t work, cache;
     int64_t weights[WEIGHT_IN_FILE + 1]; // by their keeping
     int64_t largest_buffer;
@@ -39,6 +39,12 @@ typedef struct {
 void fit(fitting *f, const site *s, const tensor_list *outputs, const fit_options *options,
          const int64_t *limits, error *err);
 void fitting_clear(fitting *f);
+
+// For what a driver holds and may not report: its context, pipelines and recorded commands.
+// NVIDIA's takes 60 to 70 MiB. A device with very little room is granted less.
+static inline int64_t driver_allowance(int64_t room) {
+    return MIN(96 * MIB, MAX(room / 24, room - 256 * MIB));
+}
 
 // What the stage itself allocates on a device. The CPU reads resident weights where they lie.
 int64_t allocated_bytes(const fitting *f, int dev_index);

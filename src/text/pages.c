@@ -6,7 +6,8 @@
 enum { GROWTH_DIVISOR = 4 };
 
 static void add_slab(page_pool *pool, int64_t wanted, error *err) {
-    int64_t room = device_room(pool->dev), fitting = room / pool->page_bytes;
+    int64_t room = MAX(device_room(pool->dev) - pool->held_back, 0),
+            fitting = room / pool->page_bytes;
     if (fitting < wanted)
         fail_as(err, PUMICE_OUT_OF_MEMORY, "the cache on %s: %.1f MiB wanted, %.1f MiB free",
                 pool->dev->info.name, in_mib(wanted * pool->page_bytes), in_mib(room));

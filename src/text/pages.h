@@ -9,6 +9,7 @@ typedef LIST(address) page_list;
 typedef struct {
     device *dev;
     int64_t page_bytes;
+    int64_t held_back; // of the device's room, for its driver
     LIST(buffer *) slabs;
     page_list unused;
     size_t count; // used or not

@@ -167,7 +167,8 @@ void session_load(session *s, error *err) {
     const remembered *memory = runner_plan(s->runner, s->passes.items[0].output)->lowered.memory;
     s->device_count = f->where.device_count;
     for (int i = 0; i < s->device_count; i++) {
-        s->pools[i] = (page_pool){f->where.devices[i], .page_bytes = memory[i].page_bytes};
+        s->pools[i] = (page_pool){f->where.devices[i], memory[i].page_bytes,
+                                  .held_back = f->needs[i].allowance * 3 / 4};
         s->state_bytes[i] = memory[i].state_bytes;
     }
     bool is_on_cpu = f->where.devices[0]->reads_host_memory;
