@@ -243,14 +243,14 @@ pumice_picture *pumice_draw(pumice_image_model *model, const pumice_image_reques
 typedef struct {
     pumice_stage stage;
     char device[16];
+    int pieces;              // that its longest tensor is cut into; 1 if it is whole
     uint64_t room;           // the most that `peak` may be
     uint64_t peak;           // the next three together
     uint64_t driver;         // what is held before the stage starts, and the driver's own needs
     uint64_t work;           // with the room that streamed weights pass through
     uint64_t resident;       // weights that stay on the device
-    uint64_t from_ram;       // weights that are streamed in each run
+    uint64_t from_ram;       // weights that are streamed
     uint64_t from_disk;      // likewise
-    int pieces;              // that its longest tensor is cut into; 1 if it is whole
     double extra_arithmetic; // that is repeated to save memory, as a share of the whole
 } pumice_stage_plan;
 

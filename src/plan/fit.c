@@ -19,7 +19,11 @@ static const struct {
     int pieces, kept;
 } rungs[] = {{0, 1}, {4, 1}, {8, 2}, {16, 4}, {32, 4}, {64, 8}};
 
-enum { RUNG_OF_TILING = 3 };
+// Scripts ask for tiles out of habit, so only small ones are taken to be worth computing images
+// anew.
+static size_t first_rung(int least_pieces) {
+    return least_pieces > rungs[3].pieces ? 3 : least_pieces > 1 ? 2 : 0;
+}
 
 typedef struct {
     fitting *f;
@@ -227,7 +231,7 @@ static void climb_down(fitter *t) {
     find_largest(t);
     bool is_resident = fits_resident(t, 0);
     double whole_flops = t->flops;
-    size_t rung = t->options->least_pieces > 1 ? RUNG_OF_TILING : 0;
+    size_t rung = first_rung(t->options->least_pieces);
     size_t last = t->site->never_steps_down ? rung : COUNT(rungs) - 1;
     for (; !failed(t->err); rung++) {
         if (rung ? fits_resident(t, rung) : is_resident)

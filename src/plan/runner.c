@@ -183,6 +183,7 @@ static plan *loaded_plan(runner *r, size_t index, error *err) {
         plan_foresee(*p);
         vet(r, *p, err);
         plan_load(*p, r->home, err);
+        vet(r, *p, err); // tuning may have chosen other tiles
         device *first = r->fit.where.devices[0];
         log_debug("%s: the process holds %.0f MiB of %s", r->name,
                   in_mib(device_memory(first).used), first->info.name);

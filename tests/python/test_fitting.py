@@ -14,6 +14,7 @@ from programs import BUILD, draw, read_picture, succeed
 sys.path.insert(0, str(Path(__file__).parents[2] / "bench"))
 
 FLOOR = 48  # dB
+SMALL_TILES = ["--vae-tiling", "--vae-tile-size", 15]
 
 # A child starts with its parent's peak, so a small parent does the asking.
 PEAK_OF_CHILD = """
@@ -46,7 +47,7 @@ def test_pieces_equal_the_whole_at_a_size_that_no_tile_divides(
 def test_pieces_lower_the_peak(tmp_path, measured):
     flags = ["--model", "sample", "-p", "a fox", "-W", 512, "-H", 528, "--steps", 1]
     whole, whole_peak = draw_with_peak(tmp_path / "a.png", *flags)
-    pieces, peak = draw_with_peak(tmp_path / "b.png", *flags, "--vae-tiling")
+    pieces, peak = draw_with_peak(tmp_path / "b.png", *flags, *SMALL_TILES)
     measured(f"{peak / 2**20:.0f} of {whole_peak / 2**20:.0f} MiB")
     assert peak < 0.6 * whole_peak
     assert np.abs(pieces.astype(int) - whole).max() <= 2
