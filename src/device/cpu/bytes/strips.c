@@ -14,13 +14,8 @@ _Static_assert(sizeof(byte_panel) <= sizeof(float[STRIP_ROOM]), "a panel fits it
 static void round_runs(value_type weights, const float *values, int runs, uint8_t *to) {
     code_format f = byte_type_of(weights)->format;
     for (rounded_run *run = (rounded_run *)to; runs-- > 0; run++, values += RUN) {
-        int8_t bytes[RUN];
-        run->scale = round_to_bytes(values, bytes);
-        memcpy(run->words, bytes, sizeof bytes);
-        int halves[2] = {0};
-        for (int half = 0; half < 2; half++)
-            for (int i = 0; i < RUN / 2; i++)
-                halves[half] += bytes[half * RUN / 2 + i];
+        int halves[2];
+        run->scale = round_to_bytes(values, (uint8_t *)run->words, halves);
         halves[0] += f.parts == 1 ? halves[1] : 0;
         for (int part = 0; part < 2; part++) {
             if (f.has_offsets)
@@ -102,7 +97,8 @@ ALWAYS_INLINE void multiply_tiles(panel_pass *p, code_format f) {
 // The few loops that serve all formats. Each takes codes of up to its bits.
 #define EACH_LOOP(X)                                                                               \
     X(4, false, 1)                                                                                 \
-    X(5, false, 1) X(8, false, 1) X(4, true, 1) X(5, true, 1) X(6, false, 2) X(8, false, 2) X(4, true, 2)
+    X(5, false, 1)                                                                                 \
+    X(8, false, 1) X(4, true, 1) X(5, true, 1) X(6, false, 2) X(8, false, 2) X(4, true, 2)
 
 #define LOOP(bits, has_offsets, parts)                                                             \
     static void multiply_##bits##_##has_offsets##_##parts(panel_pass *p) {                         \

@@ -7,7 +7,7 @@ enum {
     TILE_KEYS = TILE_ROWS / 2, // likewise vectors of a value
     BLOCK_KEYS = 64,
     MAX_SERVED = 16, // heads taken at a time
-    PART_KEYS = 512, // at least
+    PART_KEYS = 128, // or more, in a long context
     WANTED_TASKS = 64,
 };
 

@@ -2,6 +2,7 @@
 // a strip at a time; then take a band of the output through every expert. So no expert's result is
 // ever stored, and each row sums its experts in the order of their numbers.
 #include <math.h>
+#include <omp.h>
 
 #include "device/cpu/kernels/strips.h"
 
@@ -227,15 +228,14 @@ static void run_batch(const batch *b, const workspace *space) {
     }
     sort_pairs(b);
 
-    // Groups differ in size, so with many rows the threads take an expert at a time.
+    // The cache foresees a thread's next strip only within a turn, so turns are long.
     int strips = e->hidden / STRIP, tasks = b->own->group_count * strips;
-    bool has_many_rows = b->rows >= ROWS_FOR_BANDS;
-#pragma omp for schedule(dynamic, has_many_rows ? strips : BAND_STRIPS)
+#pragma omp for schedule(dynamic, MIN(strips, parts_needed(tasks, 2 * omp_get_num_threads())))
     for (int task = 0; task < tasks; task++)
         if (!is_stopping(space))
             make_hidden(b, task, MIN(task + 1, tasks - 1));
 
-    int width = has_many_rows ? BAND_STRIPS * STRIP : STRIP;
+    int width = b->rows >= ROWS_FOR_BANDS ? BAND_STRIPS * STRIP : STRIP;
 #pragma omp for schedule(guided)
     for (int first = 0; first < e->out.cols; first += width)
         if (!is_stopping(space))

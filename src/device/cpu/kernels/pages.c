@@ -23,8 +23,9 @@ static void store_cached(cached_rows to, const float *values, int size) {
     for (int i = 0; !to.scales && i < size; i += LANES)
         store_f16(to.numbers + i * sizeof(uint16_t), load(values + i));
     for (int run = 0; to.scales && run < size / BYTE_RUN; run++) {
+        int sums[2];
         uint16_t scale =
-            to_f16(round_to_bytes(values + run * BYTE_RUN, (int8_t *)to.numbers + run * BYTE_RUN));
+            to_f16(round_to_bytes(values + run * BYTE_RUN, to.numbers + run * BYTE_RUN, sums));
         memcpy(to.scales + run * sizeof scale, &scale, sizeof scale);
     }
 }

@@ -83,23 +83,38 @@ ALWAYS_INLINE vec sums_across(vec v[LANES]) {
 
 enum { BYTE_RUN = 32 };
 
+static inline ivec larger_whole(ivec a, ivec b) {
+    for (int i = 0; i < LANES; i++)
+        a[i] = a[i] > b[i] ? a[i] : b[i];
+    return a;
+}
+
 // Rounds BYTE_RUN values to whole numbers that reach 127, and returns their scale, which is not
-// finite if a value is not.
-static inline float round_to_bytes(const float *values, int8_t *to) {
-    typedef int8_t bytes __attribute__((vector_size(LANES)));
-    vec peaks = splat(0x1p-100F), poison = splat(0);
-    for (int i = 0; i < BYTE_RUN; i += LANES) {
-        peaks = larger((vec)((ivec)load(values + i) & INT32_MAX), peaks);
-        poison += load(values + i) * 0.0F;
+// finite if a value is not. `sums` receives those of each half.
+ALWAYS_INLINE float round_to_bytes(const float *values, uint8_t *to, int sums[2]) {
+    // As whole numbers, magnitudes keep their order, and NaN is the largest.
+    ivec peak = (ivec)splat(0x1p-100F);
+    for (int i = 0; i < BYTE_RUN; i += LANES)
+        peak = larger_whole((ivec)load(values + i) & INT32_MAX, peak);
+#pragma GCC unroll 4
+    for (int distance = LANES / 2; distance > 0; distance /= 2)
+        peak = larger_whole(peak, (ivec)swap_lanes((vec)peak, distance));
+    float largest = ((vec)peak)[0];
+
+    for (int half = 0; half < 2; half++) {
+        uvec sum = {0};
+        for (int i = half * BYTE_RUN / 2; i < (half + 1) * BYTE_RUN / 2; i += LANES) {
+            // Adding 1.5 * 2^23 leaves the nearest whole number in the low bits.
+            vec shifted = multiply_add(load(values + i), splat(127 / largest), splat(0x1.8p23F));
+            store_low_bytes(to + i, (ivec)shifted);
+            sum += (uvec)shifted;
+        }
+#pragma GCC unroll 4
+        for (int distance = LANES / 2; distance > 0; distance /= 2)
+            sum += (uvec)swap_lanes((vec)sum, distance);
+        sums[half] = (int16_t)sum[0];
     }
-    float peak = largest_lane(peaks), factor = 127 / peak;
-    for (int i = 0; i < BYTE_RUN; i += LANES) {
-        // Adding 1.5 * 2^23 leaves the nearest whole number in the low bits.
-        ivec whole = (ivec)multiply_add(load(values + i), splat(factor), splat(0x1.8p23F));
-        bytes narrowed = __builtin_convertvector(whole, bytes);
-        memcpy(to + i, &narrowed, sizeof narrowed);
-    }
-    return peak * (1.0F / 127) + sum_of_lanes(poison);
+    return largest * (1.0F / 127);
 }
 
 // e^x for x <= 0, within 2e-7 of its value; NaN stays NaN. Results under e^-70 become zero, so that

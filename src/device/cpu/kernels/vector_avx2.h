@@ -41,6 +41,12 @@ static inline ivec load_i8(const uint8_t *from) {
     return (ivec)_mm256_cvtepi8_epi32(_mm_loadu_si64(from));
 }
 
+static inline void store_low_bytes(uint8_t *to, ivec v) {
+    __m256i fours = _mm256_shuffle_epi8((__m256i)v, _mm256_set1_epi32(0x0C080400));
+    _mm_storeu_si64(
+        to, _mm_unpacklo_epi32(_mm256_castsi256_si128(fours), _mm256_extracti128_si256(fours, 1)));
+}
+
 static inline ivec load_u16(const uint8_t *from) {
     return (ivec)_mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)from));
 }

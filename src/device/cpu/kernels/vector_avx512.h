@@ -41,6 +41,10 @@ static inline ivec load_i8(const uint8_t *from) {
     return (ivec)_mm512_cvtepi8_epi32(_mm_loadu_si128((const void *)from));
 }
 
+static inline void store_low_bytes(uint8_t *to, ivec v) {
+    _mm_storeu_si128((void *)to, _mm512_cvtepi32_epi8((__m512i)v));
+}
+
 static inline ivec load_u16(const uint8_t *from) {
     return (ivec)_mm512_cvtepu16_epi32(_mm256_loadu_si256((const void *)from));
 }

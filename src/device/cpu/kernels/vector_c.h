@@ -47,6 +47,11 @@ static inline ivec load_i8(const uint8_t *from) {
     return (load_u8(from) ^ 128) - 128;
 }
 
+static inline void store_low_bytes(uint8_t *to, ivec v) {
+    for (int i = 0; i < LANES; i++)
+        to[i] = (uint8_t)v[i];
+}
+
 static inline ivec load_u16(const uint8_t *from) {
     uint16_t words[LANES];
     memcpy(words, from, sizeof words);

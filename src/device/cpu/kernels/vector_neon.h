@@ -47,6 +47,11 @@ static inline ivec load_i8(const uint8_t *from) {
     return (ivec)vmovl_s16(vget_low_s16(vmovl_s8((int8x8_t)load_four_bytes(from))));
 }
 
+static inline void store_low_bytes(uint8_t *to, ivec v) {
+    int8x8_t bytes = vmovn_s16(vcombine_s16(vmovn_s32(v), vdup_n_s16(0)));
+    memcpy(to, &bytes, LANES);
+}
+
 static inline ivec load_u16(const uint8_t *from) {
     return (ivec)vmovl_u16((uint16x4_t)vld1_u8(from));
 }
