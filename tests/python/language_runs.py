@@ -69,6 +69,7 @@ def run_language(device, file, *actions, **options):
     """The rows of logits, and how many tokens each `evaluate` took."""
     result, values = attempt(device, file.path, *actions, **options)
     assert result.returncode == 0, f"{options}\n{result.stdout}{result.stderr}"
+    assert "warning" not in result.stderr  # as when the CPU stands in for a device
     counts = [int(count) for count in re.findall(r"evaluated (\d+)", result.stdout)]
     return values.reshape(-1, file.model.vocabulary), counts
 

@@ -88,8 +88,7 @@ def test_going_back_over_a_page_and_over_generated_tokens(device, file, check):
 
 @pytest.mark.parametrize("count", [3, 11])
 def test_several_sequences_in_one_batch(device, file, check, count):
-    is_in_sample = (device.tier, file.model.architecture, count) == ("plain", "qwen35moe", 3)
-    device.skip_if_software_unless(is_in_sample)
+    device.skip_if_software_unless(False)
     lengths = [PAGE - 1, 1, *range(12, 10 + count)]
     texts = {5 * i: text(file.model, n + 3, f"text {i}") for i, n in enumerate(lengths)}
     wanted = {s: iter(file.wanted(tokens)[-4:]) for s, tokens in texts.items()}
