@@ -39,6 +39,9 @@ typedef struct {
 lowering lower(const analysis *a, error *err);
 void lowering_free(lowering *l);
 
+void overlap_small_products(lowering *l);
+bool is_decoding(const lowering *l, const step *s); // a weight, into a product's operand
+
 // Adds a step that fetches each weight that is not resident, well before its first reader.
 void add_fetches(lowering *l, const arrangement *where, const network *net, error *err);
 

@@ -9,11 +9,12 @@ static bool is_weight_slot(const slot *s) {
     return s->kind == SLOT_WEIGHT || s->kind == SLOT_FETCHED;
 }
 
-// A weight is decoded into memory that the product before does not use, so as to overlap it.
-static int start_of(const lowering *l, int index, const step_matrices *list) {
-    bool is_decoding = !list->items[0].is_written && is_weight_slot(slot_of(l, list->items[0].m));
-    int hoisted = (int)l->hoisted_count;
-    return is_decoding ? MAX(index - 1, index < hoisted ? 0 : hoisted) : index;
+// Weights are decoded into memory that the step before does not use, so as to overlap it.
+static int start_of(const lowering *l, int index) {
+    int first = index < (int)l->hoisted_count ? 0 : (int)l->hoisted_count;
+    while (index > first && is_decoding(l, &l->steps.items[index]))
+        index--;
+    return index;
 }
 
 static void find_lifetimes(plan *p) {
@@ -30,7 +31,7 @@ static void find_lifetimes(plan *p) {
         step_matrices list = matrices_of(&l->steps.items[i]);
         for (int j = 0; j < list.count; j++) {
             block *b = &p->blocks[slot_index(list.items[j].m->at)];
-            b->first = MIN(b->first, start_of(l, i, &list));
+            b->first = MIN(b->first, start_of(l, i));
             b->last = i;
         }
     }
@@ -90,6 +91,8 @@ plan *plan_compile(const arrangement *where, tensor output, error *err) {
     analysis a = analyse(where->devices, &p->listed, err);
     p->lowered = lower(&a, err);
     analysis_free(&a);
+    if (!failed(err))
+        overlap_small_products(&p->lowered);
     add_fetches(&p->lowered, where, output->graph->net, err);
     list_weights(p, output->graph->net, err);
 

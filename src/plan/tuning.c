@@ -8,8 +8,10 @@
 #include "base/log.h"
 #include "base/memory.h"
 
-// A shape is timed if all its steps together do this much work.
-static const double WORTHWHILE_FLOPS = 1e11;
+// A shape is timed if all its steps together do this much work. One of many rows and few columns
+// leaves most of a GPU idle, and takes long for its work. Kernels have just one tile for few rows.
+static const double WORTHWHILE_FLOPS = 1e11, NARROW_WORTHWHILE_FLOPS = 5e9;
+enum { NARROW_COLS = 1024, FEW_ROWS = 64 };
 
 // An idle GPU is several times slower for its first tenths of a second.
 static const double TIMING_SECONDS = 0.4;
@@ -144,7 +146,10 @@ static trials plan_trials(const device *dev, findings *known, const step *steps,
         finding shape = has_choice(dev, s) ? shape_of(dev, s) : (finding){0};
         if (!*shape.shape || look_up(known, &shape) || look_up(&too_small, &shape))
             continue;
-        bool is_worthwhile = flops_of_shape(dev, &shape, steps, count) >= WORTHWHILE_FLOPS;
+        bool is_narrow = s->op == OP_PRODUCT && s->product.out.cols <= NARROW_COLS &&
+                         s->product.out.rows > FEW_ROWS;
+        bool is_worthwhile = flops_of_shape(dev, &shape, steps, count) >=
+                             (is_narrow ? NARROW_WORTHWHILE_FLOPS : WORTHWHILE_FLOPS);
         findings *kept_in = is_worthwhile ? known : &too_small;
         finding *added = LIST_ADD(kept_in, err);
         if (added)
