@@ -25,7 +25,7 @@ from oracles.language_sizes import gguf_metadata
 from programs import BUILD, CPU, F32_CPU, pumice, run
 
 SAMPLE = Path(__file__).parents[2] / "sample"
-QUANTISED_TOLERANCE = 0.12
+QUANTISED_TOLERANCE = 0.08
 # A model's other matrices, and its experts.
 TYPES = [
     ("llama", "F16", ""),

@@ -15,7 +15,8 @@ from programs import CPU
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MODEL = LanguageModel("llama", 30, 576, 9, 3, 64, 1536, 49152, 8192, 1e5, 1e-5, is_tied=True)
-QUESTION = "What is the capital of France, and what is it known for?"
+# No token of its answer is a near tie, which rounding could decide.
+QUESTION = "List the months of the year in order."
 ANSWER_TOKENS = 24
 
 
@@ -53,7 +54,7 @@ def conversation(folder):
     )
     prompt = inputs["input_ids"][0].tolist()
     answer = output.sequences[0, len(prompt) :].tolist()
-    assert "Paris" in tokenizer.decode(answer)
+    assert "2. February" in tokenizer.decode(answer)
     return prompt, answer, torch.cat(output.logits).numpy()
 
 
@@ -64,6 +65,8 @@ def test_the_greedy_answer(request, device, measured, source):
     prompt, answer, wanted = request.getfixturevalue("conversation")
     actions = stepwise(prompt + answer[:-1], len(prompt))
     rows, _ = run_language(device, request.getfixturevalue(source), *actions, context=512)
-    measured(f"{worst_error(rows, wanted):.1e}")
+    error = worst_error(rows, wanted)
+    measured(f"{error:.1e}")
+    assert error < (5e-3 if device.is_f32 else 0.1)
     # If each token is the likeliest after those before it, greedy decoding gives them all.
     assert np.argmax(rows, axis=1).tolist() == answer
