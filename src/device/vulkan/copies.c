@@ -18,7 +18,7 @@ static const double SPIN_SECONDS = 500e-6;
 void copies_open(gpu *g, error *err) {
     int64_t size = g->abilities.is_unified ? UNIFIED_LANE_BYTES : LANE_BYTES;
     for (copy_lane *lane = g->copies.lanes; lane < g->copies.lanes + 2; lane++) {
-        lane->staging = buffer_create(g, size, FOR_STAGING, err);
+        lane->staging = buffer_create(g, MIN(size, g->base.largest_buffer), FOR_STAGING, err);
         lane->writing = commands_create(g, g->computing, err);
         lane->reading = commands_create(g, g->computing, err);
         lane->fetching = commands_create(g, g->fetching, err);
