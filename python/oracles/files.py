@@ -72,7 +72,7 @@ def gguf_vocabulary(network: Qwen3) -> dict[str, Any]:
     }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class NetworkFile:
     network: Network
     path: Path

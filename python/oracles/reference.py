@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -122,6 +123,7 @@ def sample(built: Any, request: Request, **conditions: Any) -> np.ndarray:
     return np.asarray(image)
 
 
+@cache  # each device is held to the same picture
 def draw(files: FamilyFiles, request: Request, shift: float = 3.0) -> np.ndarray:
     """[height, width, 3] bytes, for an encoder with the small vocabulary."""
     with pipeline(files, shift) as built:

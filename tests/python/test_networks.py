@@ -1,5 +1,6 @@
 """Each network alone against diffusers or transformers, on every device."""
 
+import pickle
 from dataclasses import replace
 from functools import cache
 
@@ -50,8 +51,13 @@ def diffusion_inputs(shape, rows):
 
 
 def expected(file, given):
+    return expected_once(file, pickle.dumps(given))
+
+
+@cache  # each device is held to the same values
+def expected_once(file, pickled):
     function = {"qwen3": reference.encode, "kl": reference.decode}
-    return function.get(file.network.kind, reference.velocity)(file, **given)
+    return function.get(file.network.kind, reference.velocity)(file, **pickle.loads(pickled))
 
 
 def computed(device, file, given):
