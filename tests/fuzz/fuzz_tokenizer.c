@@ -22,8 +22,7 @@ static const char *const files[] = {
     "{'type':'Digits','individual_digits':true},{'type':'ByteLevel'}]},"
     "'model':{'vocab':{'a':0,'b':1,'ab':2},'merges':['a b']}}",
 
-    "{'pre_tokenizer':{'type':'ByteLevel'},"
-    "'model':{'vocab':{'a':0,'b':1,'ab':2,'ba':3},'merges':['a b','b a']}}",
+    "{'pre_tokenizer':{'type':'ByteLevel'},'model':{'vocab':{'a':0,'aa':1},'merges':['a a']}}",
 };
 
 static void add_with_sentence(buffer file) {

@@ -1,6 +1,7 @@
 // The loader's way in, and instances. Handles are the wrapped driver's own, but for queues.
 #include <dlfcn.h>
 #include <jansson.h>
+#include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -57,9 +58,12 @@ static void load_driver(void) {
     const char *path = getenv("PUMICE_SHIM_DRIVER");
     json_t *manifest = path ? json_load_file(path, 0, NULL) : NULL;
     const char *name;
-    if (json_unpack(manifest, "{s:{s:s}}", "ICD", "library_path", &name) != 0)
+    if (!path || json_unpack(manifest, "{s:{s:s}}", "ICD", "library_path", &name) != 0)
         shim_stop("PUMICE_SHIM_DRIVER must name a driver's manifest");
-    library = dlopen(name, RTLD_NOW | RTLD_LOCAL);
+    // A relative path starts at the manifest, unless it is a bare name.
+    char beside[4096];
+    snprintf(beside, sizeof beside, "%s/%s", dirname(strdupa(path)), name);
+    library = dlopen(name[0] != '/' && strchr(name, '/') ? beside : name, RTLD_NOW | RTLD_LOCAL);
     if (!library)
         shim_stop("%s", dlerror());
     json_decref(manifest);

@@ -1,45 +1,48 @@
 // Pipelines that are refused or compute wrongly, and the limits of a dispatch.
 #include <stdlib.h>
-#include <string.h>
 
 #include "state.h"
 
 enum { GROUPS_DOWN = 65535 };
 
-// lavapipe waits for the whole workgroup at a subgroup's control barrier. pumice avoids those on a
-// software device, but not on an imitated one. Since a subgroup's lanes are one vector there, a
-// memory barrier is enough.
-static void weaken_subgroup_barriers(uint32_t *words, size_t count) {
-    enum { HEADER = 5, BOUND = 3, SUBGROUP = 3 };
-    enum { NOP = 0, CONSTANT = 43, CONTROL_BARRIER = 224, MEMORY_BARRIER = 225 };
-    bool *is_subgroup = calloc(words[BOUND], sizeof(bool));
-    for (uint32_t *op = words + HEADER; is_subgroup && op < words + count; op += *op >> 16) {
-        if (*op == (4 << 16 | CONSTANT))
-            is_subgroup[op[2]] = op[3] == SUBGROUP;
-        if (*op == (4 << 16 | CONTROL_BARRIER) && is_subgroup[op[1]]) {
-            op[0] = 1 << 16 | NOP;
-            op[1] = 3 << 16 | MEMORY_BARRIER;
-        }
-    }
-    free(is_subgroup);
+VkResult shim_CreateShaderModule(VkDevice device, const VkShaderModuleCreateInfo *asked,
+                                 const VkAllocationCallbacks *allocator, VkShaderModule *made) {
+    spirv code = copy_code(asked->pCode, asked->codeSize);
+    if (device_of(device)->physical->is.description)
+        weaken_subgroup_barriers(code);
+    VkShaderModuleCreateInfo info = *asked;
+    info.pCode = code.words;
+    VkResult result = real.CreateShaderModule(device, &info, allocator, made);
+    if (result == VK_SUCCESS)
+        remember((object){*made, "ShaderModule", device, .code = code,
+                          .is_refused = names_shader("PUMICE_SHIM_REFUSE", asked),
+                          .is_broken = names_shader("PUMICE_SHIM_BREAK", asked)});
+    else
+        free(code.words);
+    return result;
 }
 
-VkResult shim_CreateShaderModule(VkDevice device, const VkShaderModuleCreateInfo *code,
-                                 const VkAllocationCallbacks *allocator, VkShaderModule *made) {
-    uint32_t *words = malloc(code->codeSize);
-    if (!words)
-        return VK_ERROR_OUT_OF_HOST_MEMORY;
-    VkShaderModuleCreateInfo info = *code;
-    info.pCode = memcpy(words, code->pCode, code->codeSize);
-    if (device_of(device)->physical->is.description)
-        weaken_subgroup_barriers(words, code->codeSize / sizeof *words);
-    VkResult result = real.CreateShaderModule(device, &info, allocator, made);
-    free(words);
-    if (result == VK_SUCCESS)
-        remember((object){*made, "ShaderModule", device,
-                          .code_hash = hash_bytes(code->codeSize, code->pCode, code->codeSize),
-                          .is_refused = names_shader("PUMICE_SHIM_REFUSE", code),
-                          .is_broken = names_shader("PUMICE_SHIM_BREAK", code)});
+void shim_DestroyShaderModule(VkDevice device, VkShaderModule module,
+                              const VkAllocationCallbacks *allocator) {
+    free(forget(module).code.words);
+    real.DestroyShaderModule(device, module, allocator);
+}
+
+VkResult compile_pipeline(VkDevice device, VkPipelineCache cache,
+                          const VkComputePipelineCreateInfo *asked, VkPipeline *made) {
+    if (!getenv("PUMICE_SHIM_FOLD") || !asked->stage.pSpecializationInfo)
+        return real.CreateComputePipelines(device, cache, 1, asked, NULL, made);
+    spirv folded =
+        fold_constants(recall(asked->stage.module).code, asked->stage.pSpecializationInfo);
+    VkShaderModuleCreateInfo code = {VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
+                                     .codeSize = folded.bytes, .pCode = folded.words};
+    VkComputePipelineCreateInfo info = *asked;
+    VkResult result = real.CreateShaderModule(device, &code, NULL, &info.stage.module);
+    free(folded.words);
+    if (result != VK_SUCCESS)
+        return result;
+    result = real.CreateComputePipelines(device, cache, 1, &info, NULL, made);
+    real.DestroyShaderModule(device, info.stage.module, NULL);
     return result;
 }
 

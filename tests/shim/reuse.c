@@ -14,7 +14,7 @@ static kept_pipeline kept[1024];
 static size_t kept_count;
 
 // FNV-1a
-uint64_t hash_bytes(uint64_t hash, const void *bytes, size_t size) {
+static uint64_t hash_bytes(uint64_t hash, const void *bytes, size_t size) {
     for (size_t i = 0; i < size; i++)
         hash = (hash ^ ((const uint8_t *)bytes)[i]) * 0x100000001B3;
     return hash;
@@ -30,18 +30,25 @@ VkResult provide_device(physical_device *p, const VkDeviceCreateInfo *info, VkDe
 }
 
 void retire_device(physical_device *p, VkDevice device) {
-    if (!reuses_objects)
-        real.DestroyDevice(device, NULL);
-    else if (p->spare)
-        shim_stop("after shim_restart a device can be open only once at a time");
-    else
+    if (reuses_objects && !p->spare) {
         p->spare = device;
+        return;
+    }
+    pthread_mutex_lock(&shim_lock);
+    for (size_t i = kept_count; i-- > 0;)
+        if (kept[i].owner == device) {
+            real.DestroyPipeline(device, kept[i].handle, NULL);
+            kept[i] = kept[--kept_count];
+        }
+    pthread_mutex_unlock(&shim_lock);
+    real.DestroyDevice(device, NULL);
 }
 
 VkResult provide_pipeline(VkDevice device, VkPipelineCache cache,
                           const VkComputePipelineCreateInfo *info, VkPipeline *made) {
     const VkSpecializationInfo *constants = info->stage.pSpecializationInfo;
-    uint64_t key = recall(info->stage.module).code_hash;
+    spirv code = recall(info->stage.module).code;
+    uint64_t key = hash_bytes(code.bytes, code.words, code.bytes);
     if (constants)
         key = hash_bytes(key, constants->pData, constants->dataSize);
     pthread_mutex_lock(&shim_lock);
@@ -53,7 +60,7 @@ VkResult provide_pipeline(VkDevice device, VkPipelineCache cache,
     if (*made)
         return VK_SUCCESS;
 
-    VkResult result = real.CreateComputePipelines(device, cache, 1, info, NULL, made);
+    VkResult result = compile_pipeline(device, cache, info, made);
     if (result != VK_SUCCESS || !reuses_objects)
         return result;
     pthread_mutex_lock(&shim_lock);

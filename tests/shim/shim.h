@@ -15,6 +15,7 @@
 //                         the next wait tells. A VkDevice stays lost; a new one works.
 // PUMICE_SHIM_REFUSE      Shaders, as vulkan.cmake names them, of which no pipeline can be made.
 // PUMICE_SHIM_BREAK       Shaders whose dispatches are dropped.
+// PUMICE_SHIM_FOLD        If set, spirv-opt folds specialization constants for the driver.
 // PUMICE_SHIM_REPORT      A file that gets a shim_report as JSON at exit.
 // PUMICE_SHIM_DRIVER      The wrapped driver's manifest. on-lavapipe.sh sets it.
 //

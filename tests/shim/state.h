@@ -123,15 +123,34 @@ struct logical_device {
 logical_device *device_of(const void *handle);
 void lose_device(logical_device *d);
 
+// rewrite.c
+
+typedef struct {
+    uint32_t *words; // to free()
+    size_t bytes;
+} spirv;
+
+spirv copy_code(const uint32_t *words, size_t bytes);
+// lavapipe waits for the whole workgroup at a subgroup's control barrier. pumice avoids those on a
+// software device, but not on an imitated one. Since a subgroup's lanes are one vector there, this
+// makes them memory barriers.
+void weaken_subgroup_barriers(spirv code);
+spirv fold_constants(spirv code, const VkSpecializationInfo *constants);
+
+// pipelines.c
+
+VkResult compile_pipeline(VkDevice device, VkPipelineCache cache,
+                          const VkComputePipelineCreateInfo *asked, VkPipeline *made);
+
 // objects.c
 
 typedef struct {
     const void *handle;
     const char *kind;
     VkDevice owner;
-    VkDeviceSize size; // of memory
-    uint32_t type;
-    uint64_t code_hash;
+    VkDeviceSize size;          // of memory
+    spirv code;                 // of a shader
+    uint32_t type;              // of memory
     bool is_refused, is_broken; // of a shader, a pipeline, or a command buffer's pipeline
 } object;
 
@@ -145,7 +164,6 @@ void count_leaks(VkDevice owner);
 
 extern bool reuses_objects;
 
-uint64_t hash_bytes(uint64_t hash, const void *bytes, size_t size);
 VkResult provide_device(physical_device *p, const VkDeviceCreateInfo *info, VkDevice *made);
 void retire_device(physical_device *p, VkDevice device);
 VkResult provide_pipeline(VkDevice device, VkPipelineCache cache,

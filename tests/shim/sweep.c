@@ -45,12 +45,11 @@ static void draw(char **arguments, const char *path, pumice_error *err) {
         .vae = arguments[VAE],
         .devices = {.backend = "vulkan",
                     .tier = "plain",
-                    .cache_folder = getenv("PUMICE_TEST_CACHE"),
-                    .max_vram = getenv("PUMICE_TEST_MAX_VRAM")},
+                    .cache_folder = getenv("PUMICE_TEST_CACHE")},
     };
     pumice_image_request request = pumice_image_defaults();
     request.prompt = "a lovely cat";
-    request.width = request.height = 32;
+    request.width = request.height = 16;
     request.steps = 2;
     request.rng = "cpu";
     pumice_image_model *model = pumice_image_model_open(&options, err);

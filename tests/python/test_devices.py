@@ -1,0 +1,91 @@
+"""Pictures on lavapipe with the limits of real devices, on two devices, and on SwiftShader."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from oracles.files import write_family
+from shim import REQUEST, TINY, draw_rightly, needs_shim, tiny_files
+
+pytestmark = needs_shim
+
+MIB = 1 << 20
+VULKAN = ["--backend", "vulkan"]
+# The best tier, and the heaps that are the device's own.
+PROFILES = {
+    "rx470": ("plain", [0, 2]),
+    "rx6950xt": ("dot", [0, 2]),
+    "radeon890m": ("matrix", [0, 1]),
+    "adreno830": ("plain", [0, 1]),
+}
+LARGER = replace(REQUEST, width=96, height=96, steps=1)
+SWIFTSHADER = Path(__file__).parents[2] / ".tools/swiftshader/vk_swiftshader_icd.json"
+
+
+@pytest.fixture(autouse=True)
+def synchronization_checks(monkeypatch):
+    monkeypatch.setenv("VK_KHRONOS_VALIDATION_VALIDATE_SYNC", "true")
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    return tiny_files(tmp_path_factory.getbasetemp())
+
+
+@pytest.fixture(scope="module")
+def deep_files(tmp_path_factory):
+    """6 MiB of diffusion model, in layers that need no further shader."""
+    family = replace(TINY, diffusion=replace(TINY.diffusion, layers=16))
+    return write_family(tmp_path_factory.mktemp("deep"), "z-image-turbo", family)
+
+
+def assert_squeezed(outcome):
+    assert "diffusion model: streaming" in outcome.log, outcome.log
+    assert re.search(r"VAE: working in \d+ pieces", outcome.log), outcome.log
+
+
+@pytest.mark.parametrize("name", PROFILES)
+def test_a_real_device(files, name):
+    outcome = draw_rightly(files, *VULKAN, devices=name, validated=True)
+    assert f"(imitated)), {PROFILES[name][0]} kernels" in outcome.log
+    assert outcome.warnings == []
+
+
+@pytest.mark.parametrize("name", PROFILES)
+def test_a_real_device_with_little_memory(deep_files, name):
+    # The others hold staging buffers in the host's heap, or in a second one.
+    sizes = {"heap": "4M" if name == "adreno830" else "2M", "allocation": "1088K"}
+    outcome = draw_rightly(
+        deep_files, *VULKAN, request=LARGER, devices=name, validated=True, **sizes
+    )
+    assert_squeezed(outcome)
+    assert outcome.warnings == []
+
+
+@pytest.mark.parametrize(("name", "cap"), [("rx6950xt", 2 * MIB), ("adreno830", 6 * MIB)])
+def test_the_cap_is_never_passed(deep_files, name, cap):
+    flags = [*VULKAN, "--max-vram", cap / (1 << 30)]
+    outcome = draw_rightly(deep_files, *flags, request=LARGER, devices=name)
+    assert_squeezed(outcome)
+    (peaks,) = outcome.report["peak"]
+    assert cap / 2 < sum(peaks[heap] for heap in PROFILES[name][1]) <= cap
+
+
+@pytest.mark.parametrize("second", ["vulkan1", "cpu"])
+def test_a_model_split_over_two_devices(deep_files, second):
+    flags = ["--backend", f"vulkan0,diffusion=vulkan0&{second}", "--tier", "plain", "-v"]
+    outcome = draw_rightly(
+        deep_files, *flags, devices="rx6950xt,rx6950xt", heap="6M", validated=True
+    )
+    for name in ("vulkan0", second):
+        assert re.search(rf"diffusion model on {name}: [1-9]\d* MiB of weights", outcome.log)
+
+
+@pytest.mark.skipif(not SWIFTSHADER.exists(), reason="only Debian's SwiftShader is set up")
+def test_swiftshader_runs_the_plain_tier(files):
+    # It compiles every branch that a specialization constant rules out, which takes many minutes.
+    outcome = draw_rightly(files, *VULKAN, "--tier", "plain", driver=SWIFTSHADER, fold=1)
+    assert "SwiftShader" in outcome.log
+    assert outcome.warnings == []
