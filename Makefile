@@ -15,16 +15,29 @@ run: all
 	@echo "That small model only checks the installation. For a real picture:"
 	@echo '    build/pumice image --model klein-4b -W 1024 -H 1024 -p "a lovely cat"'
 
+# Two stages run at a time, in this order: the longest first, so that neither core waits at the end.
+STAGES = release python-tools vulkan pytest_vulkan pytest sanitize lint lanes faults neon fuzz format
+
 test:
+	@scripts/setup.sh test-c
+	@$(MAKE) --no-print-directory --jobs=2 --output-sync $(STAGES:%=stage-%)
+	@echo "== every stage passed"
+
+$(addprefix stage-,$(filter-out release python-tools,$(STAGES))): stage-release
+$(addprefix stage-,pytest_vulkan pytest sanitize lint faults format): stage-python-tools
+
+stage-python-tools:
 	@scripts/setup.sh test
-	@scripts/test.sh
+
+stage-%:
+	@scripts/test.sh $*
 
 bench: all
 	@scripts/setup.sh test
 	@.tools/python/bin/python bench/compare.py $(ARGS)
 
 fuzz:
-	@scripts/setup.sh test
+	@scripts/setup.sh test-c
 	@scripts/fuzz.sh 600 $(TARGETS)
 
 radv:

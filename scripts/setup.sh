@@ -1,9 +1,10 @@
 #!/usr/bin/env bash
-# Installs what is missing for `build`, `test` or `radv`, and does nothing when all is there.
+# Installs what is missing for `build`, `test`, `test-c` (which leaves out Python) or `radv`, and
+# does nothing when all is there.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-goal=${1:?usage: scripts/setup.sh build|test|radv}
+goal=${1:?usage: scripts/setup.sh build|test|test-c|radv}
 
 debian=(ca-certificates cmake gcc libc6-dev ninja-build pkg-config libcurl4-openssl-dev
     libjansson-dev libjpeg-dev libpcre2-dev libpng-dev libssl-dev libutf8proc-dev libvulkan1
@@ -14,25 +15,28 @@ conda_vulkan=(shaderc=2026.2 spirv-tools=2026.4 libvulkan-headers)
 debian_without_conda=(glslc libvulkan-dev)
 conda_python=(python=3.12 pytorch-cpu pip)
 
-if [[ $goal == test ]]; then
+if [[ $goal == test* ]]; then
     # Versions of clang-format and clang-tidy disagree, so take ours where the release has it.
     llvm=
     grep -qsE '^VERSION_CODENAME=(bookworm|jammy|noble)$' /etc/os-release && llvm=-14
-    debian+=("clang-format$llvm" "clang-tidy$llvm" "libomp$llvm-dev" libcmocka-dev
-        fonts-noto-color-emoji unicode-cldr-core gcc-aarch64-linux-gnu libc6-dev-arm64-cross
-        qemu-user)
+    debian+=("clang-format$llvm" "clang-tidy$llvm" "libomp$llvm-dev" "clang$llvm"
+        "libclang-rt$llvm-dev" libcmocka-dev fonts-noto-color-emoji unicode-cldr-core
+        gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user)
     conda_vulkan+=(libvulkan-loader mesa-lavapipe vulkan-validation-layers)
-    debian_without_conda+=(mesa-vulkan-drivers vulkan-validationlayers python3-venv)
+    debian_without_conda+=(mesa-vulkan-drivers vulkan-validationlayers spirv-tools python3-venv)
 elif [[ $goal == radv ]]; then
     debian+=(libcmocka-dev mesa-vulkan-drivers)
 fi
+
+as_root=()
+((EUID == 0)) || as_root=(sudo)
 
 install_from_debian() {
     if ! command -v apt-get >/dev/null; then
         echo "There is no apt here, so these or their equivalents must be installed already: $*"
         return
     fi
-    local installed package missing=() as_root=()
+    local installed package missing=()
     # A package counts under the names that it provides too, as pkgconf does for pkg-config.
     installed=$(dpkg-query -W -f '${db:Status-Status} ${Package} ${Provides} \n' |
         grep '^installed ' | tr ',\n' '  ')
@@ -40,7 +44,6 @@ install_from_debian() {
         [[ $installed == *" $package "* ]] || missing+=("$package")
     done
     ((${#missing[@]})) || return 0
-    ((EUID == 0)) || as_root=(sudo)
     echo "Installing with apt: ${missing[*]}"
     "${as_root[@]}" apt-get update -qq
     "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
@@ -59,6 +62,24 @@ install_from_conda() {
     "$conda" "$action" -y -q -p "$prefix" --override-channels -c conda-forge "$@"
 }
 
+# Debian has SwiftShader only as a part of Chromium, which is unpacked rather than installed.
+unpack_swiftshader() (
+    prefix=$PWD/.tools/swiftshader
+    scratch=$(mktemp -d)
+    trap 'rm -rf "$scratch"' EXIT
+    cd "$scratch"
+    # apt downloads as a user of its own.
+    ((EUID)) || chown _apt .
+    echo "Unpacking SwiftShader from chromium-common into $prefix"
+    if ! apt-get -qq download chromium-common; then
+        "${as_root[@]}" apt-get update -qq
+        apt-get -qq download chromium-common
+    fi
+    mkdir unpacked
+    dpkg-deb --fsys-tarfile ./*.deb | tar -x -C unpacked --strip-components=4 --wildcards '*swiftshader*'
+    mv unpacked "$prefix"
+)
+
 conda=$(type -P micromamba mamba conda | head -n 1 || true)
 if [[ $conda ]]; then
     install_from_debian "${debian[@]}"
@@ -74,4 +95,7 @@ if [[ $goal == test ]]; then
         python3 -m venv .tools/python
     fi
     PIP_ROOT_USER_ACTION=ignore .tools/python/bin/python -m pip install -q -r requirements.txt
+    if [[ ! -d .tools/swiftshader ]] && grep -qsx ID=debian /etc/os-release; then
+        unpack_swiftshader
+    fi
 fi

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs the named stages, or all of them. `make test` installs what they need.
+# Runs the named stages of the tests. `make test` installs what they need, and runs them all.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -9,6 +9,16 @@ python=.tools/python/bin/python
 clang_format=$(type -P clang-format-14 || echo clang-format)
 clang_tidy=$(type -P clang-tidy-14 || echo clang-tidy)
 jobs=2
+# Stages run side by side, so a thread that spins while it waits takes time from another.
+export OMP_WAIT_POLICY=passive MKL_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
+
+validated() {
+    PUMICE_TEST_BACKEND=vulkan scripts/on-lavapipe.sh --shim "$@"
+}
+
+unvalidated() {
+    validated env -u VK_INSTANCE_LAYERS "$@"
+}
 
 stage_format() {
     find app include src tests -name '*.[ch]' -print0 | xargs -0 "$clang_format" --dry-run --Werror
@@ -23,21 +33,28 @@ stage_release() {
 stage_lint() {
     $python -m ruff check .
     find python bench sample src -name '*.py' -print0 | xargs -0 $python -m mypy
+    # By default the analyser takes 225000 steps through each function, and spends minutes going
+    # round the same loops.
+    local depth=(--extra-arg={-Xclang,-analyzer-config,-Xclang,max-nodes=25000})
     # clang-tidy counts aloud the warnings that it hides in system headers.
     find app src tests -name '*.c' -print0 |
-        xargs -0 -n 4 -P $jobs "$clang_tidy" -p "$PUMICE_BUILD" --quiet 2>&1 |
+        xargs -0 -n 4 -P $jobs "$clang_tidy" -p "$PUMICE_BUILD" --quiet "${depth[@]}" 2>&1 |
         sed '/ warnings\? generated\.$/d'
 }
 
 stage_sanitize() {
-    local build=$PUMICE_BUILD/sanitize
-    cmake -S . -B "$build" -DPUMICE_TESTS=ON -DPUMICE_SANITIZE=ON
-    cmake --build "$build"
-    (cd "$build" && ctest --output-on-failure --no-tests=error)
-    "$build/check_kernels" --backend cpu
-    VK_DRIVER_FILES=/dev/null PUMICE_BUILD=$build $python -m pytest -q tests/python/test_pull.py
-    LSAN_OPTIONS=suppressions=$PWD/scripts/driver_leaks.txt PUMICE_TEST_BACKEND=vulkan \
-        PUMICE_TEST_TIER=plain scripts/on-lavapipe.sh env -u VK_INSTANCE_LAYERS "$build/test_plan_plan"
+    local -x PUMICE_BUILD=$PUMICE_BUILD/sanitize
+    local -x LSAN_OPTIONS=suppressions=$PWD/scripts/driver_leaks.txt:print_suppressions=0
+    cmake -S . -B "$PUMICE_BUILD" -DPUMICE_TESTS=ON -DPUMICE_SANITIZE=ON \
+        -DCMAKE_C_FLAGS_RELEASE=-O1
+    cmake --build "$PUMICE_BUILD"
+    (cd "$PUMICE_BUILD" && ctest --output-on-failure --no-tests=error)
+    "$PUMICE_BUILD/check_kernels" --backend cpu
+    VK_DRIVER_FILES=/dev/null $python -m pytest -q tests/python/test_pull.py
+    PUMICE_TEST_TIER=plain unvalidated "$PUMICE_BUILD/test_plan_plan"
+    PUMICE_SHIM_DEVICES=rx6950xt PUMICE_SHIM_HEAP=1G \
+        unvalidated "$PUMICE_BUILD/test_device_runtime_faults"
+    PUMICE_TEST_STRIDE=7 unvalidated $python -m pytest -q tests/python/test_faults.py -k sweep
 }
 
 stage_neon() {
@@ -51,53 +68,58 @@ stage_neon() {
     done
 }
 
+stage_fuzz() {
+    scripts/fuzz.sh 2
+}
+
 stage_vulkan() {
     # The loader carries on without a layer that it cannot load.
-    local loader_log
-    loader_log=$(VK_LOADER_DEBUG=layer scripts/on-lavapipe.sh "$PUMICE_BUILD/pumice" devices 2>&1)
+    local loader_log test
+    loader_log=$(VK_LOADER_DEBUG=layer validated "$PUMICE_BUILD/pumice" devices 2>&1)
     if ! grep -q 'Insert instance layer.*KHRONOS_validation' <<<"$loader_log"; then
         printf '%s\nThe validation layer did not load.\n' "$loader_log" >&2
         return 1
     fi
-    scripts/on-lavapipe.sh "$PUMICE_BUILD/check_kernels" --backend vulkan
-    PUMICE_TEST_BACKEND=vulkan scripts/on-lavapipe.sh "$PUMICE_BUILD/test_plan_plan"
-    PUMICE_TEST_BACKEND=vulkan scripts/on-lavapipe.sh "$PUMICE_BUILD/test_plan_precision"
-    # Subgroups of 4 and 16 lanes, beside the usual 8. At 16, lavapipe 26.2's compiler crashes on
-    # most shaders, and softmax is the one left that works across lanes.
-    local plain=(scripts/on-lavapipe.sh "$PUMICE_BUILD/check_kernels" --backend vulkan --tier plain)
-    LP_NATIVE_VECTOR_WIDTH=128 timeout 600 "${plain[@]}"
-    LP_NATIVE_VECTOR_WIDTH=512 timeout 600 "${plain[@]}" --only softmax
-}
-
-stage_pytest() {
-    # lavapipe compiles on one core, so its tests and the others run side by side.
-    local log=$PUMICE_BUILD/pytest-vulkan.log status=0
-    scripts/on-lavapipe.sh $python -m pytest -q tests/python -k vulkan >"$log" 2>&1 &
-    scripts/on-lavapipe.sh $python -m pytest -q tests/python -k "not vulkan" || status=1
-    wait $! || status=1
-    cat "$log"
-    return $status
-}
-
-run_stages() {
-    for stage; do
-        echo "== $stage (at $SECONDS s)"
-        "stage_$stage"
+    validated "$PUMICE_BUILD/check_kernels" --backend vulkan
+    for test in plan_plan plan_precision; do
+        validated "$PUMICE_BUILD/test_$test"
+    done
+    PUMICE_TEST_TIER=plain validated "$PUMICE_BUILD/test_plan_fit"
+    for test in fetch runtime; do
+        validated "$PUMICE_BUILD/test_device_$test"
+        PUMICE_SHIM_DEVICES=rx6950xt validated "$PUMICE_BUILD/test_device_$test"
     done
 }
 
-if (($#)); then
-    run_stages "$@"
-else
-    run_stages format release
-    # lavapipe compiles on one core for minutes, so that stage runs beside the others.
-    run_stages vulkan >"$PUMICE_BUILD/vulkan.log" 2>&1 &
-    vulkan=$!
-    trap 'kill $vulkan 2>/dev/null || true' EXIT
-    run_stages lint sanitize neon pytest
-    status=0
-    wait $vulkan || status=$?
-    cat "$PUMICE_BUILD/vulkan.log"
-    ((status == 0))
-fi
-echo "== passed in $SECONDS s"
+# Subgroups of 4 and 16 lanes, beside the usual 8. At 16, lavapipe 26.2's compiler crashes on most
+# shaders, and softmax is the one left that works across lanes.
+stage_lanes() {
+    local plain=(timeout 900 "$PUMICE_BUILD/check_kernels" --backend vulkan --tier plain)
+    LP_NATIVE_VECTOR_WIDTH=128 validated "${plain[@]}"
+    LP_NATIVE_VECTOR_WIDTH=512 validated "${plain[@]}" --only softmax
+}
+
+pytest_of() {
+    scripts/on-lavapipe.sh --shim $python -m pytest -q tests/python -k "$1"
+}
+
+shim_tests="(test_faults.py or test_devices.py)"
+
+stage_pytest() {
+    pytest_of "not vulkan and not $shim_tests"
+}
+
+stage_pytest_vulkan() {
+    pytest_of "vulkan and not $shim_tests"
+}
+
+stage_faults() {
+    pytest_of "$shim_tests"
+}
+
+: "${1:?usage: scripts/test.sh STAGE...}"
+for stage; do
+    echo "== $stage"
+    TIMEFORMAT="== $stage passed in %0R s, with %0U s + %0S s of CPU time"
+    time "stage_$stage"
+done
