@@ -68,7 +68,8 @@ def attempt(files, *flags, request=REQUEST, **settings):
         picture, report = Path(folder, "out", "picture.png"), Path(folder, "report.json")
         picture.parent.mkdir()
         words = ["image", *files.flags(), *request.flags(), *flags, "-o", picture]
-        result = run(BUILD / "pumice", *words, env=environment(report=report, **settings))
+        env = environment(report=report, **settings)
+        result = run(BUILD / "pumice", *words, env=env, timeout=1200)
         log = result.stdout + result.stderr
         assert result.returncode in (0, 1), log
         assert list(picture.parent.iterdir()) == ([] if result.returncode else [picture]), log

@@ -64,7 +64,7 @@ def test_a_real_device_with_little_memory(deep_files, name):
     assert outcome.warnings == []
 
 
-@pytest.mark.parametrize(("name", "cap"), [("rx6950xt", 2 * MIB), ("adreno830", 6 * MIB)])
+@pytest.mark.parametrize(("name", "cap"), [("rx6950xt", 1.75 * MIB), ("adreno830", 5.75 * MIB)])
 def test_the_cap_is_never_passed(deep_files, name, cap):
     flags = [*VULKAN, "--max-vram", cap / (1 << 30)]
     outcome = draw_rightly(deep_files, *flags, request=LARGER, devices=name)
@@ -76,9 +76,7 @@ def test_the_cap_is_never_passed(deep_files, name, cap):
 @pytest.mark.parametrize("second", ["vulkan1", "cpu"])
 def test_a_model_split_over_two_devices(deep_files, second):
     flags = ["--backend", f"vulkan0,diffusion=vulkan0&{second}", "--tier", "plain", "-v"]
-    outcome = draw_rightly(
-        deep_files, *flags, devices="rx6950xt,rx6950xt", heap="6M", validated=True
-    )
+    outcome = draw_rightly(deep_files, *flags, devices="lavapipe,lavapipe", validated=True)
     for name in ("vulkan0", second):
         assert re.search(rf"diffusion model on {name}: [1-9]\d* MiB of weights", outcome.log)
 
