@@ -44,7 +44,7 @@ TYPES = [
 @pytest.mark.validated
 @pytest.mark.parametrize("case", peer.CASES)
 def test_logits(device, language_file, measured, case):
-    device.skip_if_software_unless(case == ("gpt-oss" if device.tier == "matrix" else "qwen35moe"))
+    device.skip_if_software_unless(case == ("llama" if device.tier == "matrix" else "qwen35moe"))
     file = language_file(*peer.CASES[case])
     tokens = text(file.model, peer.LENGTH)
     rows, _ = run_language(device, file, score(tokens[:-3]), *stepwise(tokens, len(tokens) - 2))
@@ -58,7 +58,7 @@ def test_logits(device, language_file, measured, case):
 
 @pytest.mark.parametrize(("name", "file_type", "expert_type"), TYPES)
 def test_weight_types(device, language_file, measured, name, file_type, expert_type):
-    device.skip_if_software_unless(False, on_dot=expert_type == "Q4_K")
+    device.skip_if_software_unless(False, on_dot=expert_type == "MXFP4")
     file = language_file(widened(SMALL[name]), Layout(file_type, expert_type))
     tokens = text(file.model, 43)
     rows, _ = run_language(device, file, score(tokens[:-3]), *stepwise(tokens, len(tokens) - 2))
