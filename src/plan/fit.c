@@ -14,6 +14,9 @@ enum { PAGE_TABLE_RATIO = 512 };
 // A language model's smaller batches are compiled as they come, each with its constants.
 enum { LATER_PLANS = 24 };
 
+// From here on, copying a layer's experts to a GPU is quicker than using them on the CPU.
+enum { MANY_ROWS = 256 };
+
 // Each rung divides the largest value into pieces, and the largest image into what may be kept.
 static const struct {
     int pieces, kept;
@@ -48,7 +51,13 @@ void fitting_clear(fitting *f) {
     free(f->plans.items);
     free(f->where.device_of);
     free(f->where.keeping);
+    free(f->for_many_rows.device_of);
+    free(f->for_many_rows.keeping);
     *f = (fitting){0};
+}
+
+const arrangement *arrangement_for(const fitting *f, tensor output) {
+    return f->for_many_rows.device_of && output->rows >= MANY_ROWS ? &f->for_many_rows : &f->where;
 }
 
 int64_t allocated_bytes(const fitting *f, int dev_index) {
@@ -91,7 +100,7 @@ static void measure(fitter *t, int dev_index) {
         need->largest_buffer = MAX(need->largest_buffer, all.items[i]);
     for (const weight_use *use = t->uses.items; use < t->uses.items + t->uses.count; use++)
         if (use->device == dev_index) {
-            need->weights[keeping_of(&f->where, t->net, use->stored)] += weight_bytes(use->stored);
+            need->weights[use->keeping] += weight_bytes(use->stored);
             need->largest_buffer = MAX(need->largest_buffer, weight_bytes(use->stored));
         }
     need->work += need->weights[WEIGHT_PINNED] / PAGE_TABLE_RATIO;
@@ -108,7 +117,8 @@ static void compile(fitter *t) {
     t->uses.count = 0;
     t->flops = f->bands = 0;
     for (size_t i = 0; i < t->outputs->count; i++) {
-        plan *p = plan_compile(&f->where, t->outputs->items[i], t->err);
+        plan *p =
+            plan_compile(arrangement_for(f, t->outputs->items[i]), t->outputs->items[i], t->err);
         plan **added = LIST_ADD(&f->plans, t->err);
         if (!added) {
             plan_free(p);
@@ -245,11 +255,32 @@ static void climb_down(fitter *t) {
     t->f->extra_arithmetic = whole_flops > 0 ? t->flops / whole_flops - 1 : 0;
 }
 
-static int expert_layer_count(const layer_table *layers) {
-    int count = 0;
-    for (size_t i = 0; i < layers->net->weight_count; i++)
-        count = layers->is_expert[i] ? MAX(count, layers->layer_of[i] + 1) : count;
-    return count;
+// Two layers' experts are on a device at a time, one in use and one arriving, if that takes no more
+// than a quarter of its room.
+static void lend_experts(fitter *t, const layer_table *layers) {
+    fitting *f = t->f;
+    arrangement *lent = &f->for_many_rows;
+    free(lent->device_of);
+    free(lent->keeping);
+    *lent = f->where;
+    lent->device_of = lent->keeping = NULL;
+    lent->spares_host = false; // the CPU goes on reading them
+    int64_t lead = 2 * largest_experts(layers);
+    bool has_room = f->host_expert_layers > f->host_layers;
+    for (int i = 0; i < t->site->device_count; i++) {
+        has_room = has_room && lead <= f->needs[i].room / 4;
+        lent->fetched_ahead[i] = lead;
+    }
+    if (!has_room)
+        return;
+    lent->device_of = NEW(uint8_t, t->net->weight_count, t->err);
+    lent->keeping = NEW(uint8_t, t->net->weight_count, t->err);
+    if (!lent->keeping)
+        return;
+    join_experts_to_layers(layers, f->where.device_of, lent->device_of);
+    for (size_t i = 0; i < t->net->weight_count; i++)
+        lent->keeping[i] =
+            lent->device_of[i] == f->where.device_of[i] ? WEIGHT_RESIDENT : WEIGHT_IN_FILE;
 }
 
 static void spill(fitter *t, const layer_table *layers) {
@@ -260,6 +291,7 @@ static void spill(fitter *t, const layer_table *layers) {
     while (!failed(t->err)) {
         share_layers(layers, f->needs, host, f->host_layers, f->host_expert_layers,
                      f->where.device_of);
+        lend_experts(t, layers);
         compile(t);
         int overfull = first_overfull(f);
         if (overfull < 0 || overfull == host || t->site->never_steps_down ||

@@ -27,6 +27,9 @@ typedef LIST(tensor) tensor_list;
 
 typedef struct {
     arrangement where;
+    // For many rows, if it has a `device_of`: experts that lie on the host are streamed to their
+    // layer's device, where they take less time than the CPU would.
+    arrangement for_many_rows;
     LIST(plan *) plans; // one for each output
     device_need needs[MAX_PLAN_DEVICES];
     int bands;
@@ -39,6 +42,8 @@ typedef struct {
 void fit(fitting *f, const site *s, const tensor_list *outputs, const fit_options *options,
          const int64_t *limits, error *err);
 void fitting_clear(fitting *f);
+
+const arrangement *arrangement_for(const fitting *f, tensor output);
 
 // For what a driver holds and may not report: its context, pipelines and recorded commands.
 // NVIDIA's takes 60 to 70 MiB. A device with very little room is granted less.

@@ -87,3 +87,32 @@ void share_layers(const layer_table *t, const device_need *needs, int device_cou
                 device_of[i] = (uint8_t)dev_index;
     }
 }
+
+void join_experts_to_layers(const layer_table *t, const uint8_t *from, uint8_t *to) {
+    size_t count = t->net->weight_count;
+    for (size_t i = 0; i < count; i++) {
+        to[i] = from[i];
+        for (size_t j = 0; t->is_expert[i] && j < count; j++)
+            if (t->layer_of[j] == t->layer_of[i] && !t->is_expert[j])
+                to[i] = from[j];
+    }
+}
+
+int expert_layer_count(const layer_table *t) {
+    int count = 0;
+    for (size_t i = 0; i < t->net->weight_count; i++)
+        count = t->is_expert[i] ? MAX(count, t->layer_of[i] + 1) : count;
+    return count;
+}
+
+int64_t largest_experts(const layer_table *t) {
+    int64_t largest = 0;
+    for (int layer = 0; layer < t->count; layer++) {
+        int64_t bytes = 0;
+        for (size_t i = 0; i < t->net->weight_count; i++)
+            if (t->is_expert[i] && t->layer_of[i] == layer)
+                bytes += weight_bytes(&t->net->weights[i]);
+        largest = MAX(largest, bytes);
+    }
+    return largest;
+}

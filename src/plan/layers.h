@@ -18,3 +18,9 @@ void layer_table_free(layer_table *t);
 // shared between the others in order, as their room is.
 void share_layers(const layer_table *t, const device_need *needs, int device_count, int host_layers,
                   int host_expert_layers, uint8_t *device_of);
+
+// `to` is as `from`, but with each layer's experts where the rest of that layer is.
+void join_experts_to_layers(const layer_table *t, const uint8_t *from, uint8_t *to);
+
+int expert_layer_count(const layer_table *t);  // up to the last that has any
+int64_t largest_experts(const layer_table *t); // the bytes of one layer's

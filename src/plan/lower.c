@@ -18,9 +18,40 @@ static void lower_convolution(writer *w, tensor convolution, step s) {
     }
 }
 
+static matrix columns_of(matrix m, int first, int count) {
+    return m.rows ? part_of(m, 0, first, m.rows, count) : m;
+}
+
+static scaled_matrix outputs_of(scaled_matrix stored, int first, int count) {
+    return (scaled_matrix){part_of(stored.values, first, 0, count, stored.values.cols),
+                           columns_of(stored.scale, first, count)};
+}
+
+// A vocabulary's matrix would take a gigabyte when decoded, so it is multiplied a part at a time.
+static void lower_weighted(writer *w, const node_plan *p, step whole) {
+    enum { MOST_DECODED = 1 << 27, PART_MULTIPLE = 256 };
+    scaled_matrix stored = stored_weight(w, p->product->b);
+    scaled_matrix up = stored_weight(w, p->up ? p->up->b : NULL);
+    int outputs = stored.values.rows;
+    int64_t parts = divide_up((int64_t)outputs * stored.values.cols, MOST_DECODED);
+    int at_once = (int)round_up(divide_up(outputs, p->kernel->reads_stored_weights ? 1 : parts),
+                                PART_MULTIPLE);
+    for (int first = 0; first < outputs; first += at_once) {
+        int count = MIN(at_once, outputs - first);
+        step s = whole;
+        s.product.w = weight_operand(w, outputs_of(stored, first, count), p->kernel);
+        if (p->up)
+            s.product.up = weight_operand(w, outputs_of(up, first, count), p->kernel);
+        matrix *by_output[] = {&s.product.bias, &s.product.gate, &s.product.residual,
+                               &s.product.out};
+        for (size_t i = 0; i < COUNT(by_output); i++)
+            *by_output[i] = columns_of(*by_output[i], first, count);
+        emit(w, s);
+    }
+}
+
 static void lower_product(writer *w, tensor t) {
     const node_plan *p = plan_of(w->a, t);
-    tensor weights = p->product->b;
     step s = {.op = p->kernel->op, .kernel = p->kernel};
     s.product.x = activation(w, operand_reading(w->a, t, 0));
     s.product.allows_8_bits = p->kernel->is_8_bit;
@@ -31,13 +62,12 @@ static void lower_product(writer *w, tensor t) {
     s.product.out = place_of(w, t);
     if (s.op == OP_CONVOLUTION) {
         lower_convolution(w, p->product, s);
-        return;
+    } else if (p->product->b->kind == NODE_WEIGHT) {
+        lower_weighted(w, p, s);
+    } else {
+        s.product.w = activation(w, operand_reading(w->a, t, 1));
+        emit(w, s);
     }
-    s.product.w = weights->kind == NODE_WEIGHT ? weight_operand(w, weights, p->kernel)
-                                               : activation(w, operand_reading(w->a, t, 1));
-    if (p->up)
-        s.product.up = weight_operand(w, p->up->b, p->kernel);
-    emit(w, s);
 }
 
 static void lower_attention(writer *w, tensor t) {

@@ -6,8 +6,8 @@
 #include "plan/lower.h"
 
 // Results. Above this a product fills a large GPU alone, and its decoding is better hidden behind
-// the product before.
-enum { SMALL_PRODUCT = 1 << 22 };
+// the product before. Wide ones would hold too many decoded weights at once.
+enum { SMALL_PRODUCT = 1 << 22, MOST_COLUMNS = 8192 };
 
 bool is_decoding(const lowering *l, const step *s) {
     if (s->op != OP_DECODE && s->op != OP_QUANTISE && s->op != OP_FILTER)
@@ -27,7 +27,8 @@ void overlap_small_products(lowering *l) {
     step *steps = l->steps.items;
     for (size_t i = l->hoisted_count; i < l->steps.count; i++) {
         const product_step *own = &steps[i].product;
-        if (steps[i].op != OP_PRODUCT || (int64_t)own->out.rows * own->out.cols > SMALL_PRODUCT)
+        if (steps[i].op != OP_PRODUCT || (int64_t)own->out.rows * own->out.cols > SMALL_PRODUCT ||
+ own->out.cols > MOST_COLUMNS)
             continue;
         size_t decoding = i;
         while (decoding > l->hoisted_count && is_decoding(l, &steps[decoding - 1]))

@@ -74,7 +74,9 @@ static void list_weights(plan *p, const network *net, error *err) {
             weight_use *use = *entry ? &p->weights.items[*entry - 1] : LIST_ADD(&p->weights, err);
             *entry = *entry ? *entry : p->weights.count;
             if (use)
-                *use = (weight_use){s->source->stored, s->device, i >= l->hoisted_count};
+                *use = (weight_use){s->source->stored, s->device,
+                                    keeping_of(p->where, net, s->source->stored),
+                                    i >= l->hoisted_count};
         }
     }
     free(entries);

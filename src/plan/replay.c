@@ -90,8 +90,10 @@ static step with_real_addresses(const plan *p, step s) {
     for (int i = 0; i < list.count; i++) {
         matrix *m = list.items[i].m;
         const slot *in = slot_of(&p->lowered, m);
-        if (s.op == OP_FETCH)
+        if (s.op == OP_FETCH) {
             residency_set_source(p->home, in->device, in->source->stored, &s.fetch);
+            s.fetch.is_mapped = s.fetch.is_mapped && p->where->spares_host;
+        }
         if (in->kind == SLOT_WEIGHT) {
             m->at = residency_address(p->home, in->device, in->source->stored) +
                     (address)slot_offset(m->at);

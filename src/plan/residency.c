@@ -81,8 +81,7 @@ typedef struct {
 } delivery;
 
 static int64_t room_for(delivery d, const weight_use *use) {
-    bool is_due = use->device == d.device &&
-                  keeping_of(d.r->where, d.r->net, use->stored) == d.keeping &&
+    bool is_due = use->device == d.device && use->keeping == d.keeping &&
                   !lodging_of(d.r, d.device, use->stored)->memory;
     return is_due ? round_up(weight_bytes(use->stored), WEIGHT_ALIGNMENT) : 0;
 }

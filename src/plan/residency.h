@@ -10,6 +10,7 @@ typedef struct residency residency;
 typedef struct {
     const weight *stored;
     int device;
+    weight_keeping keeping;
     bool is_repeated; // read in every run, not only in hoisted work
 } weight_use;
 

@@ -114,7 +114,7 @@ static void announce(const runner *r) {
         log_debug("%s on %s: %.0f MiB of weights and %.0f MiB to work in, of %.0f MiB", r->name,
                   f->where.devices[i]->info.name, in_mib(weights[WEIGHT_RESIDENT]),
                   in_mib(need->work), in_mib(need->room));
-        if (weights[WEIGHT_PINNED] || weights[WEIGHT_IN_FILE])
+        if (!r->options.spills_to_host && (weights[WEIGHT_PINNED] || weights[WEIGHT_IN_FILE]))
             log_info("%s: streaming %.0f MiB from RAM and %.0f MiB from disk; %.0f MiB stay on %s",
                      r->name, in_mib(weights[WEIGHT_PINNED]), in_mib(weights[WEIGHT_IN_FILE]),
                      in_mib(weights[WEIGHT_RESIDENT]), f->where.devices[i]->info.name);
@@ -178,7 +178,8 @@ static plan *loaded_plan(runner *r, size_t index, error *err) {
         return NULL;
     plan **p = &r->fit.plans.items[index];
     if (!*p)
-        *p = plan_compile(&r->fit.where, r->outputs.items[index], err);
+        *p = plan_compile(arrangement_for(&r->fit, r->outputs.items[index]),
+                          r->outputs.items[index], err);
     if (*p && !plan_is_loaded(*p)) {
         plan_foresee(*p);
         vet(r, *p, err);

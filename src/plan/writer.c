@@ -128,17 +128,17 @@ scaled_matrix stored_weight(writer *w, tensor t) {
 
 // With many rows, a layer is decoded once into scratch, so that one product kernel serves all
 // types.
-scaled_matrix weight_operand(writer *w, tensor t, const kernel *k) {
-    scaled_matrix stored = stored_weight(w, t);
+scaled_matrix weight_operand(writer *w, scaled_matrix stored, const kernel *k) {
+    int rows = stored.values.rows, cols = stored.values.cols;
     if (k->operand == TYPE_I8)
         return quantise(w, stored);
     bool is_operand =
-        stored.values.type == k->operand && !stored.scale.rows && t->cols % MATRIX_PAD == 0;
+        stored.values.type == k->operand && !stored.scale.rows && cols % MATRIX_PAD == 0;
     if (k->reads_stored_weights || (is_operand && !k->sums_in_f16))
         return stored;
-    scaled_matrix decoded = {.values = work_matrix(w, k->operand, t->rows, t->cols)};
+    scaled_matrix decoded = {.values = work_matrix(w, k->operand, rows, cols)};
     if (k->sums_in_f16)
-        decoded.scale = work_matrix(w, TYPE_F32, 1, t->rows);
+        decoded.scale = work_matrix(w, TYPE_F32, 1, rows);
     emit(w, (step){.op = OP_DECODE, .unary = {stored, decoded.values, decoded.scale}});
     return decoded;
 }

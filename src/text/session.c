@@ -11,7 +11,7 @@ enum { FIRST_REMEMBERED_TOKENS = 8192 };
 
 // Experts see few rows each, so a GPU gains from large batches, if it has the memory to spare.
 enum { SMALL_MICRO_BATCH = 512, LARGE_MICRO_BATCH = 2048 };
-#define LARGE_DEVICE (10 * GIB)
+#define LARGE_DEVICE (6 * GIB)
 
 // Four sizes to an octave, so that at most a fifth of a pass is padding.
 static int bucket_of(int count) {
