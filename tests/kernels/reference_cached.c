@@ -129,6 +129,8 @@ static void check_head(attention_check *c, int row, int head, expectation *score
         top = fmax(top, d.sum);
     }
 
+    // Timed pages repeat, and the copies of a key err alike.
+    double repeats = c->t->is_timing ? 1 + (double)(last - first) / c->pages.pool->period : 1;
     double total = exp(sink - top), total_variance = 0;
     double sums[MAX_CACHED_HEAD_SIZE] = {0}, variances[MAX_CACHED_HEAD_SIZE] = {0};
     for (int key = first; key <= last; key++) {
@@ -145,6 +147,7 @@ static void check_head(attention_check *c, int row, int head, expectation *score
     for (int i = 0; i < size; i++) {
         double value = sums[i] / total;
         double tolerance = (sqrt(variances[i]) + sqrt(total_variance) * fabs(value)) / total;
+        tolerance *= sqrt(repeats);
         tolerance += (roundoff + sum_error(last - first + 1)) * fabs(value) + roundoff / 64;
         double gate = a->is_gated ? sigmoid(row_of(&a->q, row)[q_col + size + i]) : 1;
         expectation want = times((expectation){value, tolerance, false}, gate);

@@ -1,7 +1,8 @@
 // shader_report [--tier NAME] [--only PART_OF_KERNEL_NAME]
 // Compiles, on a RADV device, every pipeline that the planner picks for a Z-Image step and a VAE
-// decode of the true size, and prints what each uses. Fails if any spills. It allocates and runs
-// nothing on the device, so the driver's stand-in for an absent card will do.
+// decode of the true size, and those of cached attention and the delta net, and prints what each
+// uses. Fails if any spills. It allocates and runs nothing on the device, so the driver's stand-in
+// for an absent card will do.
 #include <dlfcn.h>
 #include <getopt.h>
 #include <stdio.h>
@@ -88,7 +89,7 @@ static void open_compiler(gpu *g, const pumice_device_options *options, error *e
 static void add_variant(variant_list *list, const variant *v, error *err) {
     const pipeline_key *key = &v->first.key;
     for (const variant *other = list->items; other < list->items + list->count; other++)
-        if (other->kernel == v->kernel &&
+        if (other->kernel == v->kernel && other->first.key.code == key->code &&
             memcmp(other->first.key.constants, key->constants, sizeof key->constants) == 0)
             return;
     variant *added = LIST_ADD(list, err);
@@ -100,7 +101,7 @@ static void add_passes(const gpu *g, const step *s, variant_list *list, error *e
     const gpu_kernel *k = (const gpu_kernel *)s->kernel;
     launch passes[MAX_PASSES] = {0};
     for (int i = 0, count = k->prepare(&g->abilities, s, passes); i < count; i++) {
-        passes[i].key.code = k->code;
+        passes[i].key.code = passes[i].key.code ? passes[i].key.code : k->code;
         passes[i].key.constants[1] = g->abilities.subgroup;
         add_variant(list, &(variant){k, passes[i]}, err);
     }
@@ -138,6 +139,41 @@ static void add_network(gpu *g, network_role role, value_type type, variant_list
         stage_free(&s);
     }
     checkpoint_close(file);
+}
+
+static void add_first_row(const gpu *g, step s, variant_list *list, error *err) {
+    const gpu_kernel *k;
+    for (size_t row = 0; (k = gpu_kernel_at(row)); row++) {
+        s.kernel = &k->base;
+        if (k->base.op == s.op && !(k->needs & ~g->abilities.can) &&
+            vulkan_backend.accepts(&g->base, s.kernel, &s)) {
+            add_passes(g, &s, list, err);
+            return;
+        }
+    }
+}
+
+// The layers that remember, in the shapes of Qwen3 30B-A3B, gpt-oss and Qwen3.5 35B-A3B.
+static void add_sequences(const gpu *g, int rows, variant_list *list, error *err) {
+    enum { WIDTH = 4096, KEY_WIDTH = 512 };
+    matrix out = activation_matrix(0, TYPE_F32, rows, WIDTH);
+    for (int size = 64; size <= MAX_CACHED_HEAD_SIZE; size *= 2) {
+        step s = {OP_CACHED_ATTENTION,
+                  .cached = {.k = activation_matrix(0, TYPE_F32, rows, KEY_WIDTH),
+                             .out = out,
+                             .cache_type = TYPE_F16,
+                             .head_size = size,
+                             .is_one_sequence = true}};
+        add_first_row(g, s, list, err);
+        s.cached.cache_type = TYPE_Q8_0;
+        add_first_row(g, s, list, err);
+    }
+    delta_net_step delta = {.qkv = activation_matrix(0, TYPE_F32, rows, 2 * WIDTH),
+                            .out = out,
+                            .head_size = 128,
+                            .key_heads = 16,
+                            .is_one_sequence = true};
+    add_first_row(g, (step){OP_DELTA_NET, .delta = delta}, list, err);
 }
 
 static PFN_vkGetPipelineExecutableStatisticsKHR statistics_function(void) {
@@ -235,6 +271,9 @@ int main(int argc, char **argv) {
         add_network(&g, ROLE_DIFFUSION, types[i], &list, &err);
     if (!failed(&err))
         add_network(&g, ROLE_VAE, TYPE_F32, &list, &err);
+    static const int tokens[] = {1, 8, 512};
+    for (size_t i = 0; i < COUNT(tokens) && !failed(&err); i++)
+        add_sequences(&g, tokens[i], &list, &err);
     if (!failed(&err))
         print_report(&g, &list, only, &err);
 

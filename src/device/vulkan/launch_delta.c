@@ -10,7 +10,7 @@ bool has_one_token_each(const abilities *a, const step *s) {
 }
 
 bool has_run_of_tokens(const abilities *a, const step *s) {
-    return !has_one_token_each(a, s);
+    return !has_one_token_each(a, s) && takes_head_size(a, s, s->delta.head_size);
 }
 
 // See delta.glsl. The scratch holds `filtered` and then `solved`.
@@ -24,7 +24,7 @@ static int head_count(const delta_net_step *d) {
 }
 
 static chunking chunking_of(const abilities *a, const step *s) {
-    int64_t tokens = a->is_software ? 16 : 32;
+    int64_t tokens = a->is_software ? MAX(MAX(a->m, a->n), MAX(a->k, 8)) : 32;
     chunking c = {.tokens = (uint32_t)tokens, .count = divide_up(s->delta.out.rows, tokens)};
     c.filtered_row_bytes = type_bytes(TYPE_F16, s->delta.qkv.cols);
     c.filtered_bytes = c.count * tokens * c.filtered_row_bytes;

@@ -11,9 +11,15 @@ static inline bool uses_matrices(const step *s) {
     return row_of(s)->needs != 0;
 }
 
-// Of a workgroup. A software driver pays for each subgroup at each barrier.
+// A software driver is fast at nothing, and serves to test the kernels. Compiling takes most of its
+// time, so it gets the shapes with the shortest code, and leaves large heads to the plain rows.
+static inline bool takes_head_size(const abilities *a, const step *s, int head_size) {
+    return !a->is_software || !uses_matrices(s) || head_size <= 64;
+}
+
+// Of a workgroup. With more, each thread's unrolled share is shorter.
 static inline uint32_t threads_for(const abilities *a, uint32_t wanted) {
-    return MAX(a->subgroup, a->is_software ? MIN(wanted, 128) : wanted);
+    return a->is_software ? 256 : wanted;
 }
 
 // Part of a step's scratch.

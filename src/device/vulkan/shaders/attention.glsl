@@ -16,7 +16,7 @@ layout(binding = 0) uniform Parameters {
 const float LOWEST = -1e38;
 
 const uint VALUE_SIZE = HEAD_SIZE, keys_from = 0, window = 0;
-const bool HAS_WINDOW = false;
+const bool HAS_WINDOW = false, KEEPS_QUERIES = true;
 
 uint first_query, head_col, key_col, keys_seen;
 
@@ -45,6 +45,8 @@ bool has_sink() {
 float sink() {
     return 0;
 }
+
+void seek(uint first_key, uint first_value) {}
 
 // Queries and keys past the end repeat the last one.
 uvec4 query_octet(uint query, uint octet) {

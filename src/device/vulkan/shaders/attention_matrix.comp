@@ -25,7 +25,8 @@ const uint VALUES_AT_ONCE = THREADS / VALUE_OCTETS, VALUE_LOADS = (TILE_KEYS + V
 
 #ifdef MATRIX2
 const uint SCRATCH_STRIDE = N / 4;
-const uint CHAINS = 2; // independent sums for each score, which hide each other's latency
+// Independent sums for each score, which hide each other's latency where a tile has few.
+const uint CHAINS = TILE_KEYS / N < 4 ? 2 : 1;
 #else
 const uint SCRATCH_STRIDE = (TILE_KEYS / 8 > N / 4 ? TILE_KEYS / 8 : N / 4) | 1;
 const uint CHAINS = 1;
@@ -48,6 +49,7 @@ uint scratch_at(uint row, uint quad) {
 // Keys past the end repeat the last one, and are hidden.
 void fetch(uint first_key, uint first_value) {
     uint t = thread_index();
+    seek(first_key, first_value);
     [[unroll]] for (uint i = 0; i < KEY_LOADS; i++) {
         fetched_keys[i] = key_octet(first_key + (t / KEY_OCTETS + i * KEYS_AT_ONCE), t % KEY_OCTETS);
         if (i < VALUE_LOADS)
@@ -70,6 +72,7 @@ void share_fetched() {
     }
 }
 
+#ifndef CACHED
 Left load_queries(uint first, uint col) {
     for (uint i = gl_SubgroupInvocationID; i < M * K / 8; i += SUBGROUP) {
         uint row = i / (K / 8), quad = i % (K / 8);
@@ -81,6 +84,7 @@ Left load_queries(uint first, uint col) {
     subgroup_sync();
     return fragment;
 }
+#endif
 
 void to_scratch(Sums fragment) {
     coopMatStore(fragment, scratch, own_scratch, SCRATCH_STRIDE, BY_ROWS);
@@ -125,12 +129,18 @@ void score_next() {
     [[unroll]] for (uint c = 0; c < CHAINS; c++)
         [[unroll]] for (uint j = 0; j < TILE_KEYS / N; j++)
             parts[c][j] = Sums(0);
-    [[unroll]] for (uint d = 0; d < HEAD_SIZE / K; d++)
+    [[unroll]] for (uint d = 0; d < HEAD_SIZE / K; d++) {
+        Left piece;
+        if (KEEPS_QUERIES)
+            piece = query[d];
+        else
+            piece = load_queries(own_query, d * K);
         [[unroll]] for (uint j = 0; j < TILE_KEYS / N; j++) {
             Right key;
             coopMatLoad(key, key_tile, j * N * KEY_STRIDE + d * K / 8, KEY_STRIDE, BY_COLUMNS);
-            parts[d % CHAINS][j] = coopMatMulAdd(query[d], key, parts[d % CHAINS][j]);
+            parts[d % CHAINS][j] = coopMatMulAdd(piece, key, parts[d % CHAINS][j]);
         }
+    }
     [[unroll]] for (uint j = 0; j < TILE_KEYS / N; j++)
         next_scores[j] = CHAINS == 1 ? parts[0][j] : parts[0][j] + parts[CHAINS - 1][j];
 }
@@ -213,7 +223,7 @@ void main() {
     own_query = first_query + gl_SubgroupID * M;
     own_scratch = gl_SubgroupID * M * SCRATCH_STRIDE;
     fetch(keys_from, keys_from);
-    [[unroll]] for (uint d = 0; d < HEAD_SIZE / K; d++)
+    [[unroll]] for (uint d = 0; d < (KEEPS_QUERIES ? HEAD_SIZE / K : 0); d++)
         query[d] = load_queries(own_query, d * K);
     [[unroll]] for (uint d = 0; d < VALUE_SIZE / N; d++)
         sums[d] = Sums(0);

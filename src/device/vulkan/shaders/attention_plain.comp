@@ -9,8 +9,9 @@
 #endif
 
 layout(constant_id = 5) const uint OWN = 2;
+layout(constant_id = 15) const bool IS_SOFTWARE = false;
 
-const uint LANES = 4, BURST = 4; // keys between two updates of the maximum
+const uint LANES = 4, BURST = IS_SOFTWARE ? 1 : 4; // keys between two updates of the maximum
 const uint HEAD_QUADS = HEAD_SIZE / 4, PARTS = HEAD_QUADS / LANES;
 
 shared vec4 key_tile[TILE_KEYS * HEAD_QUADS], value_tile[TILE_KEYS * HEAD_QUADS];
@@ -66,6 +67,7 @@ void main() {
     }
 
     for (uint first_key = keys_from; first_key < keys_seen; first_key += TILE_KEYS) {
+        seek(first_key, first_key);
         for (uint i = thread_index(); i < TILE_KEYS * HEAD_QUADS; i += THREADS) {
             key_tile[i] = key_quad(first_key + i / HEAD_QUADS, i % HEAD_QUADS);
             value_tile[i] = value_quad(first_key + i / HEAD_QUADS, i % HEAD_QUADS);

@@ -65,6 +65,14 @@ uvec4 f16_of(uvec4 fetched) {
     return IS_Q8 ? to_f16(numbers_of(fetched)) : fetched;
 }
 
+// A prompt's prepared queries are F16, in squares that lie side by side, so that each fragment is
+// one run of memory. A row of the workspace is a row of squares. Padding is zero.
+const uint SQUARE = 16;
+
+uvec2 query_address(uint row, uint col) {
+    return advance(row_address(workspace, row / SQUARE), 2 * ((col / SQUARE * SQUARE + row % SQUARE) * SQUARE + col % SQUARE));
+}
+
 // In powers of two, as scores are.
 float sink_of(uint head) {
     return load1(sinks.at, F32, head) * LOG2_E;

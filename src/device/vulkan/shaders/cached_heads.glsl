@@ -51,6 +51,10 @@ vec4 nearest_f16(vec4 x) {
     return mix(uintBitsToFloat((bits + 0xFFFu + (bits >> 13 & 1u)) & ~0x1FFFu), x, isnan(x));
 }
 
+uvec4 to_nearest_f16(mat2x4 x) {
+    return to_f16(mat2x4(nearest_f16(x[0]), nearest_f16(x[1])));
+}
+
 uint to_bytes(vec4 x) {
     uvec4 bytes = uvec4(ivec4(round(x))) & 0xFFu;
     return bytes.x | bytes.y << 8 | bytes.z << 16 | bytes.w << 24;
@@ -59,7 +63,7 @@ uint to_bytes(vec4 x) {
 // As fetch_octet would give it, with a scale in the low half.
 uvec4 rounded_for_cache(mat2x4 x) {
     if (!IS_Q8)
-        return to_f16(mat2x4(nearest_f16(x[0]), nearest_f16(x[1])));
+        return to_nearest_f16(x);
     float peak = team_max(max_of(max(abs(x[0]), abs(x[1]))), 4);
     x *= peak > 1e-30 ? 127 / peak : 0;
     return uvec4(to_bytes(x[0]), to_bytes(x[1]), to_f16(nearest_f16(vec4(peak / 127, 0, 0, 0))).x, 0);

@@ -16,7 +16,7 @@ layout(constant_id = 5) const bool IS_DECODING = true;
 layout(constant_id = 7) const uint SCORE_SLICES = 1;
 layout(constant_id = 8) const uint VALUE_SLICES = 1;
 // A merge takes about as long as this many tiles.
-layout(constant_id = 13) const uint MERGE_TILES = 4;
+layout(constant_id = 13) const uint MERGE_TILES = 3;
 
 const uint HEIGHT = (ROWS + M - 1) / M * M, QUADS = HEAD_SIZE / 4;
 const uint HEAD_STRIDE = 2 * HEAD_SIZE + 16, SUM_STRIDE = 4 * HEAD_SIZE + 16;
@@ -46,7 +46,7 @@ const uint OWN_QUADS = (ROWS * QUADS + THREADS - 1) / THREADS;
 shared vec2 row_totals[ROWS]; // the highest score, and the sum of the shares under it
 
 Place place;
-uint unit, key_head, first_row, first_query, unit_queries, tokens, earliest_key, latest_key;
+uint unit, key_head, first_row, first_query, unit_queries, tokens, latest_key;
 uvec4 fetched[2][LOADS];
 Sums sums[OWN_JOBS];
 float highest, total;
@@ -66,12 +66,12 @@ uint position_of(uint row) {
     return place.position + min(token_of(row), tokens - 1);
 }
 
-// Only stored tokens are read, since anything else may be NaN.
+// Keys past the latest repeat it, since the rest of a page may be NaN.
 void fetch(uint kind, uvec2 page, uint tile) {
     uvec2 block = block_in(page, kind == KEY ? key_head : key_heads + key_head);
     [[unroll]] for (uint i = 0; i < LOADS; i++) {
         uint item = thread_index() + i * THREADS;
-        uint key = clamp(tile * TILE_KEYS + min(item / OCTETS, TILE_KEYS - 1), earliest_key, latest_key);
+        uint key = min(tile * TILE_KEYS + min(item / OCTETS, TILE_KEYS - 1), latest_key);
         fetched[kind - KEY][i] = fetch_octet(block, key, item % OCTETS);
     }
 }
@@ -80,7 +80,7 @@ void share_fetched(uint kind, uint tile) {
     [[unroll]] for (uint i = 0; i < LOADS; i++) {
         uint item = thread_index() + i * THREADS, row = item / OCTETS, col = item % OCTETS * 8;
         uvec4 octet = f16_of(fetched[kind - KEY][i]);
-        if (IS_DECODING && max(tile * TILE_KEYS + row, earliest_key) >= latest_key)
+        if (IS_DECODING && tile * TILE_KEYS + row >= latest_key)
             octet = get(byte_of(FRESH, kind - KEY, col, 2));
         if (TILE_KEYS * OCTETS % THREADS == 0 || row < TILE_KEYS)
             put(byte_of(CACHED, row, col, 2), octet);
@@ -98,7 +98,7 @@ void prepare_heads(bool stores) {
         if (row >= HEADS || lane >= OCTETS)
             continue;
         if (kind == QUERY) {
-            put(byte_of(QUERIES, row, lane * 8, 2), to_f16(octet));
+            put(byte_of(QUERIES, row, lane * 8, 2), to_nearest_f16(octet));
             continue;
         }
         put(byte_of(FRESH, kind - KEY, lane * 8, 2), f16_of(rounded));
@@ -193,25 +193,26 @@ void find_means() {
     }
 }
 
-// A record of the workspace is a board, the means of each row, and then their weights.
-const uint MEANS_AT = BOARD_BYTES / 16, WEIGHTS_AT = BOARD_BYTES / 4 + ROWS * HEAD_SIZE;
+// A record of the workspace is a board, the means of each row as F16, and then their weights.
+const uint MEANS_AT = BOARD_BYTES / 8, WEIGHTS_AT = BOARD_BYTES / 4 + ROWS * HEAD_SIZE / 2;
+const uint RECORD_BYTES = (4 * (WEIGHTS_AT + ROWS) + 255) / 256 * 256;
 
 uvec2 record(uint index) {
-    return row_address(workspace, unit * (most_splits + divide_up(most_splits, FAN_IN)) + index);
+    return row_address(workspace, unit * (most_splits + divide_up(most_splits, FAN_IN / 2)) + index);
 }
 
 void write_record(uvec2 to) {
     [[unroll]] for (uint i = 0; i < OWN_QUADS; i++) {
         uvec2 at = own_quad(i);
         if (is_own(i))
-            CoherentQuads(to).v[MEANS_AT + at.x * QUADS + at.y / 4] = means[i];
+            CoherentPairs(to).v[MEANS_AT + at.x * QUADS + at.y / 4] = to_f16(nearest_f16(means[i]));
         if (is_own(i) && at.y == 0)
             CoherentWords(to).v[WEIGHTS_AT + at.x] = floatBitsToUint(weights[i]);
     }
 }
 
-void merge_records(uint first, uint count) {
-    const uint BURST = FAN_IN / 2;
+void merge_records(uvec2 first, uint count) {
+    const uint BURST = FAN_IN < 32 ? FAN_IN / 2 : 16;
     [[unroll]] for (uint i = 0; i < OWN_QUADS; i++) {
         if (!is_own(i))
             continue;
@@ -219,19 +220,22 @@ void merge_records(uint first, uint count) {
         vec4 sum = vec4(0);
         float top = LOWEST, shares = 0;
         [[dont_unroll]] for (uint start = 0; start < count; start += BURST) {
-            vec4 parts[BURST];
+            uvec2 parts[BURST];
             float logs[BURST];
             [[unroll]] for (uint j = 0; j < BURST; j++) {
-                uvec2 from = record(first + min(start + j, count - 1));
-                parts[j] = CoherentQuads(from).v[MEANS_AT + at.x * QUADS + at.y / 4];
-                logs[j] = uintBitsToFloat(CoherentWords(from).v[WEIGHTS_AT + at.x]);
+                uint offset = min(start + j, count - 1) * RECORD_BYTES;
+                parts[j] = CoherentPairs(first).v[offset / 8 + MEANS_AT + at.x * QUADS + at.y / 4];
+                logs[j] = uintBitsToFloat(CoherentWords(first).v[offset / 4 + WEIGHTS_AT + at.x]);
             }
+            float before = top;
+            [[unroll]] for (uint j = 0; j < BURST; j++)
+                top = max(top, logs[j]);
+            sum *= exp2(before - top);
+            shares *= exp2(before - top);
             [[unroll]] for (uint j = 0; j < BURST; j++) {
-                float higher = max(top, logs[j]), fade = exp2(top - higher);
-                float share = start + j < count ? exp2(logs[j] - higher) : 0;
-                sum = sum * fade + parts[j] * share;
-                shares = shares * fade + share;
-                top = higher;
+                float share = start + j < count ? exp2(logs[j] - top) : 0;
+                sum += from_f16(parts[j]) * share;
+                shares += share;
             }
         }
         means[i] = sum / shares;
@@ -241,12 +245,19 @@ void merge_records(uint first, uint count) {
 
 // Returns whether this workgroup is left with the whole result.
 bool merge(uint own, uint count) {
-    for (uint level = 0; count > 1; level += count, count = divide_up(count, FAN_IN), own /= FAN_IN) {
-        uint first = own / FAN_IN * FAN_IN, siblings = min(FAN_IN, count - first);
+    for (uint level = 0; count > 1;) {
+        uint fan = count <= FAN_IN ? FAN_IN : FAN_IN / 2, first = own / fan * fan, siblings = min(fan, count - first);
+        CoherentWords board = CoherentWords(record(level + first));
         write_record(record(level + own));
-        if (!is_last_to_arrive(record(level + first), own - first, siblings))
+        if (!have_all_arrived(board, own - first, siblings))
             return false;
-        merge_records(level + first, siblings);
+        uint taken = start_claim(board);
+        merge_records(record(level + first), siblings);
+        if (!finish_claim(board, siblings, taken))
+            return false;
+        level += count;
+        count = divide_up(count, fan);
+        own /= fan;
     }
     return true;
 }
@@ -308,9 +319,8 @@ void main() {
         return;
     }
 
-    earliest_key = first_in_window(position_of(0));
     latest_key = position_of(ROWS - 1);
-    uint first_tile = earliest_key / TILE_KEYS, tiles = latest_key / TILE_KEYS + 1 - first_tile;
+    uint first_tile = first_in_window(position_of(0)) / TILE_KEYS, tiles = latest_key / TILE_KEYS + 1 - first_tile;
     uint splits = min(most_splits, tiles <= MERGE_TILES ? 1 : tiles <= MERGE_TILES * FAN_IN ? FAN_IN : tiles);
     uint run = divide_up(tiles, splits);
     splits = divide_up(tiles, run);

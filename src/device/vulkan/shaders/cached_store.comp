@@ -1,6 +1,6 @@
 #version 450
 // Stores the keys and values of one sequence's tokens. If there is a workspace, the prepared
-// queries go there as F16.
+// queries go there.
 #include "common.glsl"
 #include "cached.glsl"
 #include "cached_heads.glsl"
@@ -15,11 +15,12 @@ void main() {
 
     mat2x4 octet = prepared_octet(kind, min(row, rows - 1), head, lane);
     uvec4 rounded = rounded_for_cache(octet);
-    if (row >= tokens_from(first) || lane >= OCTETS)
+    if (lane >= OCTETS)
         return;
     uint position = first.position + row;
-    if (kind == QUERY)
-        Quads(row_address(workspace, row)).v[head * OCTETS + lane] = to_f16(octet);
-    else
+    bool is_token = row < tokens_from(first);
+    if (kind == QUERY && row < divide_up(rows, SQUARE) * SQUARE)
+        Quads(query_address(row, head * HEAD_SIZE + lane * 8)).v[0] = is_token ? to_nearest_f16(octet) : uvec4(0);
+    else if (kind != QUERY && is_token)
         store_octet(block_in(page_of(first.pages, position), index), position, lane, rounded);
 }

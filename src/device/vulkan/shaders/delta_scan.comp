@@ -161,12 +161,11 @@ void main() {
     [[dont_unroll]] for (uint chunk = 0; chunk < chunks; chunk++) {
         share_fetched();
         exchange_values(chunk);
-        if (chunk + 1 < chunks)
-            fetch(chunk + 1);
         [[unroll]] for (uint i = 0; i < OWN_STATES; i++)
             if (STATE_JOBS % WORKERS == 0 || own_job(i) < STATE_JOBS)
                 put_f16(STATE, row_of(own_job(i)), col_of(own_job(i)), state[i]);
         barrier();
+        fetch(min(chunk + 1, chunks - 1));
         read_state();
         barrier();
         find_changes();
