@@ -1,4 +1,4 @@
-// pumice: draw pictures with diffusion models on the device at hand.
+// pumice: draw pictures and run language models on the device at hand.
 //
 //     pumice_error err = {0};
 //     pumice_model_options files = {.diffusion_model = "z_image_turbo_bf16.safetensors",
@@ -290,6 +290,21 @@ void pumice_bench(const pumice_bench_options *options, pumice_timing_function *r
                   void *context, pumice_error *err);
 
 // Language models
+//
+//     pumice_language_options options = pumice_language_defaults();
+//     options.path = "Qwen3-4B-Q4_K_M.gguf";
+//     pumice_language_model *model = pumice_language_model_open(&options, &err);
+//     pumice_conversation *chat = pumice_conversation_create(model, &err);
+//     pumice_reply_request request = pumice_reply_defaults(model);
+//     request.messages = "[{\"role\": \"user\", \"content\": \"What is pumice?\"}]";
+//     const pumice_reply *reply = pumice_reply_begin(chat, &request, &err);
+//     while (reply && reply->end == PUMICE_REPLY_GOING)
+//         pumice_reply_advance(&chat, 1, &err);
+//     puts(err.status == PUMICE_OK ? reply->answer : err.message);
+//     pumice_conversation_free(chat);
+//     pumice_language_model_close(model);
+//
+// A model and its conversations count as one object, and so belong to one thread at a time.
 
 typedef struct {
     const char *path;              // a GGUF file, any part of a split one, or a Hugging Face folder
@@ -313,7 +328,7 @@ typedef struct pumice_language_model pumice_language_model;
 // vocabulary opens too, but only for the benchmark.
 pumice_language_model *pumice_language_model_open(const pumice_language_options *options,
                                                   pumice_error *err);
-void pumice_language_model_close(pumice_language_model *model);
+void pumice_language_model_close(pumice_language_model *model); // after its conversations
 
 typedef struct {
     const char *architecture; // as GGUF names it
@@ -328,6 +343,113 @@ typedef struct {
 
 // Places and loads the weights, unless that is done.
 pumice_language_facts pumice_language_model_load(pumice_language_model *model, pumice_error *err);
+
+// The cache of one chat. It holds no messages: each request brings them all, and only what differs
+// from the last prompt and reply is evaluated.
+typedef struct pumice_conversation pumice_conversation;
+
+pumice_conversation *pumice_conversation_create(pumice_language_model *model, pumice_error *err);
+void pumice_conversation_free(pumice_conversation *conversation);
+
+typedef struct {
+    int32_t token;
+    float bias; // -INFINITY forbids the token
+} pumice_token_bias;
+
+typedef struct {
+    float temperature; // 0 or less takes the likeliest token
+    int top_k;         // 0 or less for all
+    float top_p, min_p, typical_p;
+    int penalty_window; // how many of the last tokens are penalised; -1 for all
+    float repeat_penalty, presence_penalty, frequency_penalty;
+    const pumice_token_bias *biases;
+    int bias_count;
+    uint64_t seed;
+} pumice_sampling;
+
+typedef struct {
+    // JSON in the shapes of OpenAI's chat completions. The name of a control token stays text.
+    const char *messages;
+    const char *tools;              // may be NULL
+    const char *template_arguments; // NULL, or an object such as {"enable_thinking": false}
+    // In place of those three, text to be continued. It may name control tokens.
+    const char *prompt;
+
+    pumice_sampling sampling;
+    int most_tokens;          // negative for as many as the context holds
+    const char *const *stops; // texts before which the reply ends
+    int stop_count;
+    bool ignores_end;                  // forbids the tokens that end a reply
+    pumice_stop_function *should_stop; // asked while the prompt is evaluated; may be NULL
+    void *stop_context;
+} pumice_reply_request;
+
+// The sampling that the model's file recommends, else llama.cpp's, with a random seed and no limit.
+// `model` may be NULL.
+pumice_reply_request pumice_reply_defaults(const pumice_language_model *model);
+
+// Of the request's prompt, which is checked on the way. It loads no weights.
+int pumice_count_tokens(pumice_language_model *model, const pumice_reply_request *request,
+                        pumice_error *err);
+
+typedef enum {
+    PUMICE_REPLY_GOING,
+    PUMICE_REPLY_STOPPED, // by the model or a stop text
+    PUMICE_REPLY_CALLED_TOOLS,
+    PUMICE_REPLY_REACHED_LIMIT,
+    PUMICE_REPLY_FILLED_CONTEXT,
+    PUMICE_REPLY_FAILED,
+} pumice_reply_end;
+
+typedef struct {
+    const char *name;
+    const char *arguments; // a JSON object
+} pumice_tool_call;
+
+// Its parts only ever grow, by whole characters and whole calls, so a reader that streams remembers
+// how much it has seen. They may move as they grow.
+typedef struct {
+    pumice_reply_end end;
+    const char *reasoning, *answer; // a NUL follows each
+    size_t reasoning_length, answer_length;
+    const pumice_tool_call *calls;
+    int call_count;
+
+    int prompt_tokens;
+    int cached_tokens;         // those of the prompt that did not have to be evaluated
+    int generated_tokens;      // with the one that ended the reply
+    double prompt_seconds;     // which give the first token too
+    double generation_seconds; // of the others
+} pumice_reply;
+
+// Evaluates the prompt and draws the first token. The reply belongs to the conversation, and lasts
+// until its next one. The request need not last.
+const pumice_reply *pumice_reply_begin(pumice_conversation *conversation,
+                                       const pumice_reply_request *request, pumice_error *err);
+
+enum { PUMICE_MAX_CONVERSATIONS = 64 };
+
+// Adds a token to each of these conversations' replies that is still going, in one batch. They are
+// with one model. To stop a reply, leave it out.
+void pumice_reply_advance(pumice_conversation *const *conversations, int count, pumice_error *err);
+
+typedef struct {
+    int done, chunks;
+    double value, uncertainty; // the latter is a standard error
+} pumice_perplexity_result;
+
+typedef struct {
+    const char *text; // of at least two contexts
+    int chunks;       // the most to score; 0 or less for all
+    void (*progress)(const pumice_perplexity_result *so_far, void *context); // may be NULL
+    pumice_stop_function *should_stop;                                       // may be NULL
+    void *context;                                                           // of both functions
+} pumice_perplexity_request;
+
+// As llama-perplexity computes it: over the second half of each chunk of one context.
+pumice_perplexity_result pumice_perplexity(pumice_language_model *model,
+                                           const pumice_perplexity_request *request,
+                                           pumice_error *err);
 
 typedef struct {
     int prompt, generated; // tokens; either may be 0

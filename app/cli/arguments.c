@@ -23,13 +23,17 @@ typedef struct {
     int count;
 } flag_list;
 
+static int argument_of(const option_row *row) {
+    if (row->kind == KIND_SWITCH || row->kind == KIND_CLEAR)
+        return no_argument;
+    return row->kind == KIND_ON_OFF || row->kind == KIND_MODE ? optional_argument
+                                                              : required_argument;
+}
+
 // Single letters are long options too. With short ones, "-offload" would be read as "-o ffload".
 static void list_flags(unsigned command, flag_list *list) {
     for (option_walk walk = {.commands = command}; next_option(&walk);) {
         const option_row *row = walk.row;
-        int argument = row->kind == KIND_SWITCH   ? no_argument
-                       : row->kind == KIND_ON_OFF ? optional_argument
-                                                  : required_argument;
         const char *words = row->flags;
         for (size_t length; (length = next_word(&words)) > 0; words += length) {
             assert(list->count < MAX_FLAGS && length < MAX_FLAG_LENGTH);
@@ -37,7 +41,7 @@ static void list_flags(unsigned command, flag_list *list) {
             memcpy(entry->text, words, length);
             entry->row = row;
             list->for_getopt[list->count++] =
-                (struct option){entry->text + strspn(entry->text, "-"), argument, NULL, 0};
+                (struct option){entry->text + strspn(entry->text, "-"), argument_of(row), NULL, 0};
         }
     }
 }
@@ -63,7 +67,12 @@ static bool resembles(const char *typed, const char *name) {
     }
 }
 
-static void refuse_unknown(const flag_list *list, const char *typed, pumice_error *err) {
+static void refuse_unknown(unsigned command, const flag_list *list, const char *typed,
+                           pumice_error *err) {
+    for (option_walk walk = {.commands = FOR_LANGUAGE_BENCH};
+         command == FOR_BENCH && next_option(&walk);)
+        if (is_among(typed, walk.row->flags))
+            refuse(err, "%s is for timing a language model; give its file with -m", typed);
     for (const flag *entry = list->flags; entry < list->flags + list->count; entry++)
         if (strlen(typed) > 3 && resembles(typed, entry->text))
             refuse(err, "unknown flag %.80s; did you mean %s?", typed, entry->text);
@@ -76,7 +85,7 @@ static void take_operand(unsigned command, const char *operand, settings *chosen
         chosen->operand = operand;
     else
         refuse(err, "unexpected argument '%.80s'%s", operand,
-               command == FOR_IMAGE ? "; a prompt goes in quotes after -p" : "");
+               command & (FOR_IMAGE | FOR_CHAT) ? "; a prompt goes in quotes after -p" : "");
 }
 
 static void take_flag(flag *entry, const char *value, settings *chosen, pumice_error *err) {
@@ -103,10 +112,10 @@ void parse_arguments(unsigned command, int count, char **arguments, settings *ch
         if (found == OPERAND)
             take_operand(command, typed, chosen, err);
         else if (!entry)
-            refuse_unknown(list, typed, err);
+            refuse_unknown(command, list, typed, err);
         else if (found != 0)
             refuse(err, "%s %s", entry->text, found == ':' ? "needs a value" : "takes no value");
-        else if (entry->row->kind == KIND_ON_OFF && !optarg && optind < count &&
+        else if (argument_of(entry->row) == optional_argument && !optarg && optind < count &&
                  arguments[optind][0] != '-')
             take_flag(entry, arguments[optind++], chosen, err);
         else

@@ -177,7 +177,7 @@ static void load_if_changed(bench_run *run, pumice_error *err) {
     options.devices.threads = wanted.threads;
     if (run->chosen->device_names)
         options.devices.backend = wanted.backend.text;
-    run->model = pumice_language_model_open(&options, err);
+    run->model = open_language_model(&options, err);
     run->facts = pumice_language_model_load(run->model, err);
 }
 
@@ -315,6 +315,8 @@ static void run_benchmarks(const settings *chosen, pumice_error *err) {
 }
 
 void language_bench_command(const settings *chosen, pumice_error *err) {
+    settings offline = *chosen;
+    offline.is_offline = true;
     if (chosen->tests.compared && (!chosen->operand || chosen->model))
         refuse(err, "--compare takes two files, and no -m");
     else if (chosen->tests.compared)
@@ -324,5 +326,5 @@ void language_bench_command(const settings *chosen, pumice_error *err) {
     else if (!chosen->model)
         refuse(err, "-m needs a file");
     else
-        run_benchmarks(chosen, err);
+        run_benchmarks(&offline, err);
 }

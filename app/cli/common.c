@@ -19,6 +19,23 @@ void refuse(pumice_error *err, const char *format, ...) {
     va_end(arguments);
 }
 
+void add_advice(pumice_error *err, const char *advice) {
+    size_t used = strlen(err->message);
+    snprintf(err->message + used, sizeof err->message - used, "; %s", advice);
+}
+
+file_use use_of_file(const char *path) {
+    pumice_error unreadable = {0};
+    pumice_file_info *info = path ? pumice_inspect(path, &unreadable) : NULL;
+    file_use use = info && info->network_count > 0 ? USE_LANGUAGE : USE_UNKNOWN;
+    for (size_t i = 0; info && i < info->network_count; i++)
+        if (strcmp(info->networks[i].role, "language model") != 0 &&
+            strcmp(info->networks[i].role, "text encoder") != 0)
+            use = USE_PICTURES;
+    pumice_file_info_free(info);
+    return use;
+}
+
 void *must_have(void *memory, pumice_error *err) {
     if (!memory)
         refuse(err, "out of memory");

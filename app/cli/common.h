@@ -15,6 +15,13 @@ static inline bool failed(const pumice_error *err) {
 
 PRINTF_LIKE(2) void refuse(pumice_error *err, const char *format, ...);
 
+// Ends the message of an error that is set with "; <advice>".
+void add_advice(pumice_error *err, const char *advice);
+
+// What a model file seems to be for, to tell where it belongs. `path` may be NULL.
+typedef enum { USE_UNKNOWN, USE_PICTURES, USE_LANGUAGE } file_use;
+file_use use_of_file(const char *path);
+
 // Returns `memory`, and sets the error if it is NULL.
 void *must_have(void *memory, pumice_error *err);
 

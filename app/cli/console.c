@@ -37,6 +37,10 @@ void print_harmless(const char *text, FILE *stream) {
         fputc(iscntrl((unsigned char)*text) ? '?' : *text, stream);
 }
 
+static FILE *stream_of(say_level level) {
+    return level >= lowest_for_stderr ? stderr : stdout;
+}
+
 void say(say_level level, const char *format, ...) {
     static const struct {
         const char *tag;
@@ -53,10 +57,10 @@ void say(say_level level, const char *format, ...) {
     vsnprintf(line, sizeof line, format, arguments);
     va_end(arguments);
 
-    FILE *stream = level >= lowest_for_stderr ? stderr : stdout;
+    FILE *stream = stream_of(level);
     flockfile(stdout);
     if (is_bar_open)
-        putchar('\n');
+        fputc('\n', stream_of(SAY_INFO));
     is_bar_open = false;
     fflush(stdout);
     if (uses_color)
@@ -69,14 +73,14 @@ void say(say_level level, const char *format, ...) {
     funlockfile(stdout);
 }
 
-static void print_time_left(double seconds) {
+static void print_time_left(double seconds, FILE *stream) {
     long whole = lround(ceil(seconds));
     if (whole >= 3600)
-        printf(" - %ldh%02ldm left", whole / 3600, whole / 60 % 60);
+        fprintf(stream, " - %ldh%02ldm left", whole / 3600, whole / 60 % 60);
     else if (whole >= 60)
-        printf(" - %ldm%02lds left", whole / 60, whole % 60);
+        fprintf(stream, " - %ldm%02lds left", whole / 60, whole % 60);
     else
-        printf(" - %lds left", whole);
+        fprintf(stream, " - %lds left", whole);
 }
 
 void show_progress(double share, const char *status, double seconds_left) {
@@ -85,13 +89,14 @@ void show_progress(double share, const char *status, double seconds_left) {
     for (int i = 0; i < BAR_WIDTH; i++)
         bar[i] = (char)(i < head ? '=' : i == head ? '>' : ' ');
 
+    FILE *stream = stream_of(SAY_INFO);
     flockfile(stdout);
-    printf("\r  |%s| %s", bar, status);
+    fprintf(stream, "\r  |%s| %s", bar, status);
     if (seconds_left > 0 && isfinite(seconds_left))
-        print_time_left(seconds_left);
+        print_time_left(seconds_left, stream);
     is_bar_open = share < 1;
-    fputs(is_bar_open ? "\033[K" : "\033[K\n", stdout);
-    fflush(stdout);
+    fputs(is_bar_open ? "\033[K" : "\033[K\n", stream);
+    fflush(stream);
     funlockfile(stdout);
 }
 

@@ -83,8 +83,9 @@ static void print_reference_row(const option_row *row) {
     append_words(&flags, row->flags, "`");
     printf("| %s | ", flags.text);
     if (row->effect == EFFECT_UNBUILT) {
-        const char *quote = row->neutral ? "`" : "";
-        printf("%s%s%s", quote, row->neutral ? row->neutral : "", quote);
+        phrase accepted = {""};
+        append_words(&accepted, row->neutral ? row->neutral : "", "`");
+        fputs(accepted.text, stdout);
     } else {
         for (const char *c = row->value; c && *c; c++)
             printf("%s%c", *c == '|' ? "\\" : "", *c);

@@ -113,35 +113,38 @@ static const char *after(const char *prefix, const header_line *line) {
 // The hub describes a large file in the redirect that leads to it. A mirror may serve it directly.
 typedef struct {
     hub_facts linked, direct;
-    bool is_complete;
+    bool may_be_in_git, is_complete;
 } description;
 
-static void read_etag(const char *value, char *sha256) {
+static void read_etag(const char *value, bool may_be_in_git, char *checksum) {
     value += strspn(value, " \tW/\"");
-    if (strspn(value, "0123456789abcdefABCDEF") == SHA256_DIGITS)
-        for (int i = 0; i < SHA256_DIGITS; i++)
-            sha256[i] = (char)tolower((unsigned char)value[i]);
+    size_t digits = strspn(value, "0123456789abcdefABCDEF");
+    if (digits != SHA256_DIGITS && !(digits == GIT_DIGITS && may_be_in_git))
+        return;
+    for (size_t i = 0; i < digits; i++)
+        checksum[i] = (char)tolower((unsigned char)value[i]);
+    checksum[digits] = '\0';
 }
 
 static size_t on_description_header(char *bytes, size_t one, size_t size, void *context) {
     description *found = context;
     header_line line = terminated(bytes, one * size);
     if (after("HTTP/", &line))
-        *found = (description){0};
+        *found = (description){.may_be_in_git = found->may_be_in_git};
     if (after("X-Linked-Etag:", &line))
-        read_etag(after("X-Linked-Etag:", &line), found->linked.sha256);
+        read_etag(after("X-Linked-Etag:", &line), found->may_be_in_git, found->linked.checksum);
     if (after("X-Linked-Size:", &line))
         found->linked.size = strtoull(after("X-Linked-Size:", &line), NULL, 10);
     if (after("ETag:", &line))
-        read_etag(after("ETag:", &line), found->direct.sha256);
+        read_etag(after("ETag:", &line), found->may_be_in_git, found->direct.checksum);
     if (after("Content-Length:", &line))
         found->direct.size = strtoull(after("Content-Length:", &line), NULL, 10);
-    found->is_complete = found->linked.size > 0 && found->linked.sha256[0];
+    found->is_complete = found->linked.size > 0 && found->linked.checksum[0];
     return found->is_complete ? 0 : size; // 0 stops the request short of the storage host
 }
 
 hub_facts hub_describe(const set_file *file, pumice_error *err) {
-    description found = {0};
+    description found = {.may_be_in_git = strstr(file->path, ".json") != NULL};
     request r;
     request_start(&r, file, err);
     if (!failed(err)) {
@@ -151,7 +154,7 @@ hub_facts hub_describe(const set_file *file, pumice_error *err) {
         CURLcode result = curl_easy_perform(r.curl);
         if (!found.is_complete && result != CURLE_OK)
             explain_failure(&r, result);
-        if (!found.is_complete && (found.direct.size == 0 || !found.direct.sha256[0]))
+        if (!found.is_complete && (found.direct.size == 0 || !found.direct.checksum[0]))
             refuse(err, "the hub gives no size and SHA-256 for %s; check the proxy and HF_ENDPOINT",
                    file->path);
     }

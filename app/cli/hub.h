@@ -3,11 +3,12 @@
 
 #include "sets.h"
 
-enum { SHA256_DIGITS = 64 };
+enum { SHA256_DIGITS = 64, GIT_DIGITS = 40 };
 
 typedef struct {
     uint64_t size;
-    char sha256[SHA256_DIGITS + 1]; // in lower case
+    // In lower case: its SHA-256 or, for a JSON file that git holds itself, its id there.
+    char checksum[SHA256_DIGITS + 1];
 } hub_facts;
 
 hub_facts hub_describe(const set_file *file, pumice_error *err);

@@ -1,7 +1,6 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "commands.h"
 #include "console.h"
@@ -18,32 +17,13 @@ static void check_for_lora(const pumice_image_request *request, pumice_error *er
                tag);
 }
 
-static void offer_download(const model_set *wanted, const settings *chosen, pumice_error *err) {
-    double missing = gigabytes_missing(wanted, err);
-    if (missing == 0 || failed(err))
-        return;
-    char offer[256];
-    snprintf(offer, sizeof offer, "%s%s (licence: %s) needs a download of %.1f GB", wanted->name,
-             chosen->model ? "" : ", the default model", wanted->licence, missing);
-    char question[sizeof offer + 32];
-    snprintf(question, sizeof question, "%s. Download it?", offer);
-    bool can_ask = isatty(STDIN_FILENO) && isatty(STDERR_FILENO);
-    if (chosen->is_dry_run)
-        refuse(err, "%s, which --dry-run does not make: run 'pumice pull %s'", offer, wanted->name);
-    else if (chosen->may_download || (can_ask && user_agrees(question)))
-        pull_set(wanted, err);
-    else
-        refuse(err, "%s: run 'pumice pull %s' or add --yes; --model sample needs none", offer,
-               wanted->name);
-}
-
 // A set fills the roles that no flag has filled. `paths` holds the text.
 static void use_set(const model_set *set, settings *job, file_path *paths, pumice_error *err) {
-    const char **roles[SET_FILES] = {[SET_DIFFUSION_MODEL] = &job->files.diffusion_model,
+    const char **roles[SET_ROLES] = {[SET_DIFFUSION_MODEL] = &job->files.diffusion_model,
                                      [SET_TEXT_ENCODER] = &job->files.text_encoder,
                                      [SET_VAE] = &job->files.vae};
     model_set wanted = *set;
-    for (int i = 0; i < SET_FILES; i++) {
+    for (int i = 0; i < SET_ROLES; i++) {
         if (*roles[i]) {
             wanted.files[i] = NULL;
         } else {
@@ -76,12 +56,20 @@ static void use_path(const char *path, pumice_model_options *files, pumice_error
 static pumice_image_model *open_model(settings *job, file_path *paths, pumice_error *err) {
     bool is_named = job->model || job->files.diffusion_model;
     const model_set *set = find_set(job->model ? job->model : is_named ? "" : DEFAULT_SET);
-    if (set)
+    if (set && set->is_language_model)
+        refuse(err, "%s is a language model; run it with 'pumice chat -m %s'", set->name,
+               set->name);
+    else if (set)
         use_set(set, job, paths, err);
     pumice_model_options files = job->files;
     if (!set && job->model)
         use_path(job->model, &files, err);
-    return pumice_image_model_open(&files, err);
+    if (failed(err))
+        return NULL;
+    pumice_image_model *model = pumice_image_model_open(&files, err);
+    if (!model && use_of_file(files.diffusion_model) == USE_LANGUAGE)
+        add_advice(err, "to talk with a language model, use 'pumice chat -m'");
+    return model;
 }
 
 static bool show_step(const pumice_progress *progress, void *context) {
@@ -146,7 +134,7 @@ void image_command(const settings *chosen, pumice_error *err) {
     if (failed(err))
         return;
 
-    file_path set_paths[SET_FILES];
+    file_path set_paths[SET_ROLES];
     pumice_image_model *model = open_model(&job, set_paths, err);
     complete_request(model, &job, err);
     if (job.is_dry_run)

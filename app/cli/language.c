@@ -3,13 +3,55 @@
 #include <string.h>
 
 #include "console.h"
+#include "pull.h"
 
 file_path language_model_path(const char *name, const settings *chosen, pumice_error *err) {
-    (void)chosen;
-    if (!path_exists(name))
-        refuse(err, "-m %s is not a file or a folder, nor z-image-turbo, klein-4b or klein-9b",
-               name);
-    return make_path(err, "%s", name);
+    const model_set *set = find_set(name);
+    if (!set && !path_exists(name))
+        refuse(err, "-m %s is not a file, a folder or one of the sets: %s", name, set_names());
+    if (!set)
+        return make_path(err, "%s", name);
+    if (!set->is_language_model) {
+        refuse(err, "%s is a picture model; draw with 'pumice image --model %s'", set->name,
+               set->name);
+        return (file_path){""};
+    }
+    if (path_exists(name) && gigabytes_missing(set, err) > 0)
+        say(SAY_INFO, "-m %s names a set; ./%s names the path", name, name);
+    offer_download(set, chosen, err);
+    file_path first = set_file_path(set->files[0], err);
+    return set->files[0]->folder ? folder_of(first.text) : first;
+}
+
+pumice_language_model *open_language_model(const pumice_language_options *options,
+                                           pumice_error *err) {
+    if (failed(err))
+        return NULL;
+    pumice_language_model *model = pumice_language_model_open(options, err);
+    if (!model && use_of_file(options->path) == USE_PICTURES)
+        add_advice(err, "to draw with a picture model, use 'pumice image'");
+    return model;
+}
+
+pumice_language_model *open_chosen_model(const settings *chosen, pumice_language_options options,
+                                         pumice_error *err) {
+    if (!chosen->model)
+        refuse(
+            err,
+            "give a language model with -m: a file, a folder, or a set that 'pumice pull' lists");
+    if (!chosen->model || failed(err))
+        return NULL;
+    file_path path = language_model_path(chosen->model, chosen, err);
+    backend_name backend = backend_of(chosen->device_names ? chosen->device_names : "auto");
+    options.path = path.text;
+    options.devices = chosen->files.devices;
+    if (chosen->device_names)
+        options.devices.backend = backend.text;
+    options.micro_batch = micro_batch_of(chosen->batch, options.micro_batch);
+    options.cache_type = cache_type_of(chosen->key_type, chosen->value_type);
+    if (chosen->keeps_experts_on_cpu)
+        options.host_expert_layers = INT_MAX;
+    return open_language_model(&options, err);
 }
 
 int micro_batch_of(int batch, int micro_batch) {

@@ -3,8 +3,18 @@
 
 #include "options.h"
 
-// The file or folder that -m names.
+enum { MAX_TEXT_BYTES = 1 << 24 };
+
+// The file or folder that -m names. A set's missing files are offered for download.
 file_path language_model_path(const char *name, const settings *chosen, pumice_error *err);
+
+// Says where a picture model belongs.
+pumice_language_model *open_language_model(const pumice_language_options *options,
+                                           pumice_error *err);
+
+// Completes `options` from the flags of chat and perplexity, and opens the model.
+pumice_language_model *open_chosen_model(const settings *chosen, pumice_language_options options,
+                                         pumice_error *err);
 
 // llama.cpp's rule: -b limits -ub. 0 leaves the choice to the engine.
 int micro_batch_of(int batch, int micro_batch);

@@ -16,6 +16,9 @@ typedef struct {
 static const command commands[] = {
     {"image", "[FLAGS]", "Draw pictures; a line that starts with a flag means this", FOR_IMAGE,
      image_command},
+    {"chat", "[FLAGS]", "Talk with a language model, or get one reply", FOR_CHAT, chat_command},
+    {"perplexity", "[FLAGS]", "Measure how well a language model predicts a text", FOR_PERPLEXITY,
+     perplexity_command},
     {"pull", "[NAME]", "Download a set of model files; without a name, list the sets", FOR_PULL,
      pull_command},
     {"inspect", "FILE", "Say what a model file or folder holds", FOR_INSPECT, inspect_command},
@@ -39,12 +42,13 @@ static const command *find_command(const char *name, pumice_error *err) {
 }
 
 static void print_overview(void) {
-    printf("pumice " PUMICE_VERSION " draws pictures with diffusion models.\n\n"
+    printf("pumice " PUMICE_VERSION " draws pictures and runs language models.\n\n"
            "  pumice image --model sample -p \"a fox at night\"\n"
-           "  pumice image --model klein-4b -W 1024 -H 1024 -p \"a lovely cat\" -o cat.png\n\n"
+           "  pumice image --model klein-4b -W 1024 -H 1024 -p \"a lovely cat\" -o cat.png\n"
+           "  pumice chat -m qwen3-4b\n\n"
            "Commands, each with its own --help:\n");
     for (size_t i = 0; i < COUNT(commands); i++)
-        printf("  %-8s%-10s%s\n", commands[i].name, commands[i].operands, commands[i].summary);
+        printf("  %-12s%-10s%s\n", commands[i].name, commands[i].operands, commands[i].summary);
     putchar('\n');
 }
 

@@ -5,6 +5,7 @@
 
 #define STORED(how, member) .kind = (how), .field = offsetof(settings, member)
 #define SWITCH(member) STORED(KIND_SWITCH, member)
+#define CLEAR(member) STORED(KIND_CLEAR, member)
 #define TEXT(member) STORED(KIND_TEXT, member)
 #define PATH(member) STORED(KIND_PATH, member)
 #define REAL(member) STORED(KIND_REAL, member)
@@ -18,6 +19,10 @@
 // options_image.c
 extern const option_row model_rows[], picture_rows[], sampling_rows[], output_rows[], bench_rows[],
     idle_rows[], unbuilt_rows[];
+
+// options_chat.c
+extern const option_row language_model_rows[], chat_rows[], token_sampling_rows[],
+    perplexity_rows[], language_idle_rows[], language_unbuilt_rows[];
 
 // options_language_bench.c
 extern const option_row language_bench_rows[], language_bench_idle_rows[],

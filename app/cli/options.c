@@ -25,6 +25,17 @@ void settings_init(settings *chosen) {
                   .height = 1024,
                   .repeats = 3},
         .tests = {.repeats = 5, .format = "md"},
+        .language = pumice_language_defaults(),
+        .chat = {.reasoning = "auto",
+                 .color = "auto",
+                 .sampling = {NAN, NOT_GIVEN, NAN, NAN, NAN, NOT_GIVEN, NAN, NAN,
+                              .frequency_penalty = NAN},
+                 .seed = -1,
+                 .most_tokens = -1},
+        .batch = USUAL_BATCH,
+        .chunks = -1,
+        .key_type = "f16",
+        .value_type = "f16",
         .guidance = 3.5F,
         .fits_by_itself = true,
         .output = "output.png",
@@ -72,6 +83,8 @@ void settings_place_modules(settings *chosen, pumice_error *err) {
         if (shorthands[i].is_given)
             *shorthands[i].list =
                 keep_joined(chosen, shorthands[i].entry, *shorthands[i].list, err);
+    if (chosen->device_names && devices->backend)
+        refuse(err, "-dev and --backend both name the devices; give one");
     devices->never_steps_down = !chosen->fits_by_itself;
 }
 
@@ -211,13 +224,6 @@ static const char *read_prompt(const char *path, settings *chosen, pumice_error 
     return kept;
 }
 
-static bool is_among(const char *word, const char *words) {
-    for (size_t length; (length = next_word(&words)) > 0; words += length)
-        if (strlen(word) == length && memcmp(word, words, length) == 0)
-            return true;
-    return false;
-}
-
 static bool is_neutral(const option_row *row, const char *value) {
     if (!value || !*value || !row->neutral)
         return value && !*value;
@@ -225,7 +231,7 @@ static bool is_neutral(const option_row *row, const char *value) {
     if (is_real(value, strlen(value), &given) &&
         is_real(row->neutral, strlen(row->neutral), &neutral))
         return given == neutral;
-    return strcmp(value, row->neutral) == 0;
+    return is_among(value, row->neutral);
 }
 
 static void check_choice(const option_row *row, const char *flag, const char *value,
@@ -234,12 +240,24 @@ static void check_choice(const option_row *row, const char *flag, const char *va
         refuse(err, "%s takes one of: %s; not '%.80s'", flag, row->choices, value);
 }
 
+static void add_text(text_list *list, const char *text, const char *flag, pumice_error *err) {
+    if (list->count == MAX_TEXTS)
+        refuse(err, "%s may be given at most %d times", flag, MAX_TEXTS);
+    else
+        list->items[list->count++] = text;
+}
+
 static void store(const option_row *row, const char *flag, const char *value, void *field,
                   settings *chosen, pumice_error *err) {
     const char **text = field;
     switch (row->kind) {
     case KIND_SWITCH:
-        *(bool *)field = true;
+    case KIND_CLEAR:
+        *(bool *)field = row->kind == KIND_SWITCH;
+        break;
+    case KIND_MODE:
+        *text = value ? value : "on";
+        check_choice(row, flag, *text, err);
         break;
     case KIND_ON_OFF:
         if (value && !is_among(value, "on off"))
@@ -263,6 +281,12 @@ static void store(const option_row *row, const char *flag, const char *value, vo
             check_choice(row, flag, item_at(value, i).text, err);
         if (*value)
             *text = keep_joined(chosen, *text, value, err);
+        break;
+    case KIND_TEXTS:
+        add_text(field, value, flag, err);
+        break;
+    case KIND_LAYERS:
+        *(int *)field = is_among(value, "auto all") ? -1 : read_bounded(row, flag, value, err);
         break;
     case KIND_INTEGER:
         *(int *)field = read_bounded(row, flag, value, err);

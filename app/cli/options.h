@@ -13,8 +13,10 @@ enum {
     FOR_PULL = 16,
     FOR_DOCTOR = 32,
     FOR_LANGUAGE_BENCH = 64,
-    FOR_LANGUAGE = FOR_LANGUAGE_BENCH,
-    FOR_ALL = 127,
+    FOR_CHAT = 128,
+    FOR_PERPLEXITY = 256,
+    FOR_LANGUAGE = FOR_LANGUAGE_BENCH | FOR_CHAT | FOR_PERPLEXITY,
+    FOR_ALL = 511,
 };
 
 typedef struct {
@@ -22,7 +24,8 @@ typedef struct {
     int count;
 } sigma_list;
 
-enum { USUAL_BATCH = 2048, MAX_TEST_REPEATS = 1000 };
+enum { USUAL_BATCH = 2048, MOST_TOKENS = 1 << 24, MAX_TEST_REPEATS = 1000, MAX_TEXTS = 64 };
+enum { NOT_GIVEN = INT_MIN };
 
 typedef struct {
     int values[256];
@@ -42,6 +45,22 @@ typedef struct {
     const char *format, *compared;
 } test_lists;
 
+typedef struct {
+    const char *items[MAX_TEXTS];
+    int count;
+} text_list;
+
+typedef struct {
+    const char *prompt, *system, *system_file, *tools_file, *template_file, *template_arguments;
+    const char *reasoning, *reasoning_effort, *color;
+    pumice_sampling sampling; // NAN or NOT_GIVEN leaves a value to the model
+    int64_t seed;
+    int most_tokens;
+    text_list stops, biases;
+    bool is_single_turn, is_raw, ignores_end, keeps_backslashes, reads_many_lines;
+    bool hides_prompt, hides_timings;
+} chat_settings;
+
 // Everything that options set. Text points into the arguments or into `owned`.
 typedef struct {
     const char *operand; // of `inspect`, `pull` or --compare; first, since no option sets it
@@ -52,6 +71,11 @@ typedef struct {
     float guidance; // only recorded
     pumice_bench_options bench;
     test_lists tests;
+    pumice_language_options language; // without its path, devices and cache type
+    chat_settings chat;
+    int batch, chunks;
+    const char *key_type, *value_type, *text_file;
+    bool keeps_experts_on_cpu;
     const char *device_names; // as llama.cpp has them
     bool wants_profile;
     const char *output;
@@ -62,7 +86,7 @@ typedef struct {
     bool decodes_in_tiles;
     const char *tile_size, *relative_tile_size;
     bool is_dry_run, wants_json;
-    bool may_download;
+    bool may_download, is_offline;
     bool is_verbose, has_color;
     const char *log_level;
     bool wants_help, wants_reference, wants_version, wants_device_names;
@@ -72,11 +96,15 @@ typedef struct {
 
 typedef enum {
     KIND_SWITCH,    // bool; takes no value
+    KIND_CLEAR,     // a switch that sets its bool to false
+    KIND_MODE,      // const char *; a value may follow, and is "on" if none does
     KIND_ON_OFF,    // a switch that "on" or "off" may follow
     KIND_TEXT,      // const char *
     KIND_PATH,      // const char *; an empty one is the same as none
     KIND_TEXT_FILE, // const char *, from the file that the value names
     KIND_LIST,      // const char *; repeats are joined with commas
+    KIND_TEXTS,     // text_list; repeats add up
+    KIND_LAYERS,    // int; "auto" and "all" are -1
     KIND_INTEGER,   // int
     KIND_SEED,      // int64_t
     KIND_REAL,      // float
@@ -102,7 +130,7 @@ typedef struct {
     int lowest, highest;                // of an integer
     const char *(*names)(size_t index); // the values that the library knows, for the help
     const char *choices;                // the only values allowed, separated by spaces
-    const char *neutral;
+    const char *neutral;                // a number, or words that are separated by spaces
     const char *key; // under which a picture's metadata records the value, if it does
     unsigned except; // the commands of its group that do not take it
 } option_row;

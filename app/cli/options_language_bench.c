@@ -1,8 +1,6 @@
 // llama-bench's flags.
 #include "option_rows.h"
 
-enum { MOST_TOKENS = 1 << 24 };
-
 const option_row language_bench_rows[] = {
     {"-m --model", "LIST", "Language models: files, folders or sets that 'pumice pull' lists",
      STORED(KIND_LIST, model)},

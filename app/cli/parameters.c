@@ -56,11 +56,9 @@ static json_t *option_value(const option_row *row, const settings *drawn) {
         return isfinite(*(const float *)field) ? shortest_real(*(const float *)field) : NULL;
     case KIND_SIGMAS:
         return ((const sigma_list *)field)->count ? sigma_array(field) : NULL;
-    case KIND_RANGES:
-    case KIND_PAIR:
-        break;
+    default: // no picture has an option of another kind
+        return NULL;
     }
-    return NULL;
 }
 
 // Readers search the last line for "Name: value", so a colon in the user's text is escaped.

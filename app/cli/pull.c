@@ -3,6 +3,7 @@
 #include <curl/curl.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
 #include <openssl/evp.h>
 #include <stdlib.h>
 #include <string.h>
@@ -44,6 +45,7 @@ static int lock_folder(const char *folder, pumice_error *err) {
 static void plan_download(download *job, const set_file *file, pumice_error *err) {
     job->file = file;
     job->path = set_file_path(file, err);
+    make_folders(folder_of(job->path.text).text, err);
     job->part_path = make_path(err, "%s.part", job->path.text);
     job->facts = hub_describe(file, err);
     struct stat status;
@@ -69,10 +71,17 @@ static void check_free_space(const char *folder, const download *jobs, int count
 static bool has_checksum(int descriptor, const download *job, pumice_error *err) {
     if (failed(err))
         return false;
-    say(SAY_INFO, "checking its SHA-256");
+    bool is_git_object = strlen(job->facts.checksum) == GIT_DIGITS;
+    say(SAY_INFO, "checking its %s", is_git_object ? "SHA-1" : "SHA-256");
     uint8_t *block = malloc(BLOCK_BYTES), digest[SHA256_DIGITS / 2] = {0};
     EVP_MD_CTX *context = EVP_MD_CTX_new();
-    bool is_working = block && context && EVP_DigestInit_ex(context, EVP_sha256(), NULL);
+    bool is_working = block && context &&
+                      EVP_DigestInit_ex(context, is_git_object ? EVP_sha1() : EVP_sha256(), NULL);
+    if (is_working && is_git_object) {
+        char header[32];
+        snprintf(header, sizeof header, "blob %" PRIu64, job->facts.size);
+        is_working = EVP_DigestUpdate(context, header, strlen(header) + 1);
+    }
     ssize_t size = 0;
     for (off_t at = 0; is_working && (size = pread(descriptor, block, BLOCK_BYTES, at)) > 0;
          at += size)
@@ -80,14 +89,14 @@ static bool has_checksum(int descriptor, const download *job, pumice_error *err)
     if (size < 0)
         refuse(err, "cannot read %s: %s", job->part_path.text, strerror(errno));
     if (!is_working || !EVP_DigestFinal_ex(context, digest, NULL))
-        refuse(err, "OpenSSL could not compute a SHA-256");
+        refuse(err, "OpenSSL could not compute a checksum");
     EVP_MD_CTX_free(context);
     free(block);
 
     char digits[SHA256_DIGITS + 1];
     for (size_t i = 0; i < sizeof digest; i++)
         snprintf(digits + 2 * i, 3, "%02x", digest[i]);
-    return strcmp(digits, job->facts.sha256) == 0;
+    return strncmp(digits, job->facts.checksum, strlen(job->facts.checksum)) == 0;
 }
 
 // Returns whether the part file is whole and right.
@@ -148,14 +157,35 @@ void pull_set(const model_set *set, pumice_error *err) {
     curl_global_cleanup();
 }
 
+void offer_download(const model_set *wanted, const settings *chosen, pumice_error *err) {
+    double missing = gigabytes_missing(wanted, err);
+    if (missing == 0 || failed(err))
+        return;
+    char offer[256];
+    snprintf(offer, sizeof offer, "%s%s (licence: %s) needs a download of %.1f GB", wanted->name,
+             chosen->model ? "" : ", the default model", wanted->licence, missing);
+    char question[sizeof offer + 32];
+    snprintf(question, sizeof question, "%s. Download it?", offer);
+    bool can_ask = isatty(STDIN_FILENO) && isatty(STDERR_FILENO);
+    if (chosen->is_offline)
+        refuse(err, "%s: run 'pumice pull %s'", offer, wanted->name);
+    else if (chosen->is_dry_run)
+        refuse(err, "%s, which --dry-run does not make: run 'pumice pull %s'", offer, wanted->name);
+    else if (chosen->may_download || (can_ask && user_agrees(question)))
+        pull_set(wanted, err);
+    else
+        refuse(err, "%s: run 'pumice pull %s' or add --yes%s", offer, wanted->name,
+               wanted->is_language_model ? "" : "; --model sample needs none");
+}
+
 static void list_sets(pumice_error *err) {
     file_path folder = models_folder(err);
     if (failed(err))
         return;
-    printf("%-15s %-29s %-21s %s\n", "name", "model", "licence", "to download");
+    printf("%-19s %-29s %-21s %s\n", "name", "model", "licence", "to download");
     for (const model_set *set = model_sets; set->name; set++) {
         double missing = gigabytes_missing(set, err);
-        printf("%-15s %-29s %-21s ", set->name, set->description, set->licence);
+        printf("%-19s %-29s %-21s ", set->name, set->description, set->licence);
         if (missing > 0)
             printf("%.1f GB\n", missing);
         else
@@ -177,6 +207,8 @@ void pull_command(const settings *chosen, pumice_error *err) {
     pull_set(set, err);
     file_path folder = folder_of(set_file_path(set->files[0], err).text);
     if (!failed(err))
-        say(SAY_INFO, "%s (licence: %s) is in %s; draw with: pumice image --model %s -p PROMPT",
-            set->name, set->licence, folder.text, set->name);
+        say(SAY_INFO, "%s (licence: %s) is in %s; %s --model %s -p PROMPT", set->name, set->licence,
+            folder.text,
+            set->is_language_model ? "talk with: pumice chat" : "draw with: pumice image",
+            set->name);
 }

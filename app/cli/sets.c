@@ -10,23 +10,40 @@
 #define Z_IMAGE_TURBO "Comfy-Org/z_image_turbo"
 #define DIFFUSION_MODELS "split_files/diffusion_models/"
 
-// All downloads share one folder, so no two of them may have the same name.
-static const set_file sample_model = {NULL, "diffusion.gguf", 0};
-static const set_file sample_encoder = {NULL, "encoder.safetensors", 0};
-static const set_file sample_vae = {NULL, "vae.safetensors", 0};
-static const set_file klein_4b = {KLEIN_4B, DIFFUSION_MODELS "flux-2-klein-4b.safetensors", 7.75};
-static const set_file klein_base_4b = {KLEIN_4B,
-                                       DIFFUSION_MODELS "flux-2-klein-base-4b.safetensors", 7.75};
-static const set_file klein_9b = {"leejet/FLUX.2-klein-9B-GGUF", "flux-2-klein-9b-Q8_0.gguf", 9.98};
-static const set_file z_image_turbo = {Z_IMAGE_TURBO,
-                                       DIFFUSION_MODELS "z_image_turbo_bf16.safetensors", 12.31};
+// Downloads share one folder unless they name their own, so no two may have the same name.
+static const set_file sample_model = {NULL, "diffusion.gguf", .gigabytes = 0};
+static const set_file sample_encoder = {NULL, "encoder.safetensors", .gigabytes = 0};
+static const set_file sample_vae = {NULL, "vae.safetensors", .gigabytes = 0};
+static const set_file klein_4b = {KLEIN_4B, DIFFUSION_MODELS "flux-2-klein-4b.safetensors",
+                                  .gigabytes = 7.75};
+static const set_file klein_base_4b = {
+    KLEIN_4B, DIFFUSION_MODELS "flux-2-klein-base-4b.safetensors", .gigabytes = 7.75};
+static const set_file klein_9b = {"leejet/FLUX.2-klein-9B-GGUF", "flux-2-klein-9b-Q8_0.gguf",
+                                  .gigabytes = 9.98};
+static const set_file z_image_turbo = {
+    Z_IMAGE_TURBO, DIFFUSION_MODELS "z_image_turbo_bf16.safetensors", .gigabytes = 12.31};
 static const set_file z_image = {"Comfy-Org/z_image", DIFFUSION_MODELS "z_image_bf16.safetensors",
-                                 12.31};
+                                 .gigabytes = 12.31};
 static const set_file qwen3_4b = {Z_IMAGE_TURBO, "split_files/text_encoders/qwen_3_4b.safetensors",
-                                  8.04};
-static const set_file qwen3_8b = {"unsloth/Qwen3-8B-GGUF", "Qwen3-8B-Q8_0.gguf", 8.71};
-static const set_file flux1_vae = {Z_IMAGE_TURBO, "split_files/vae/ae.safetensors", 0.34};
-static const set_file flux2_vae = {KLEIN_4B, "split_files/vae/flux2-vae.safetensors", 0.34};
+                                  .gigabytes = 8.04};
+static const set_file qwen3_8b = {"unsloth/Qwen3-8B-GGUF", "Qwen3-8B-Q8_0.gguf", .gigabytes = 8.71};
+static const set_file flux1_vae = {Z_IMAGE_TURBO, "split_files/vae/ae.safetensors",
+                                   .gigabytes = 0.34};
+static const set_file flux2_vae = {KLEIN_4B, "split_files/vae/flux2-vae.safetensors",
+                                   .gigabytes = 0.34};
+
+#define GGUF(repository, path, size)                                                               \
+    &(const set_file) {                                                                            \
+        repository, path, .gigabytes = (size)                                                      \
+    }
+#define QWEN35_122B(part, size)                                                                    \
+    GGUF("unsloth/Qwen3.5-122B-A10B-GGUF",                                                         \
+         "Q4_K_M/Qwen3.5-122B-A10B-Q4_K_M-0000" part "-of-00003.gguf", size)
+#define SMOLLM2(path, size)                                                                        \
+    &(const set_file) {                                                                            \
+        "HuggingFaceTB/SmolLM2-135M-Instruct", path, size, "SmolLM2-135M-Instruct"                 \
+    }
+#define LANGUAGE_MODEL(...) "Apache-2.0", .files = {__VA_ARGS__}, .is_language_model = true
 
 const model_set model_sets[] = {
     {"sample", "A check of the installation", "see sample/",
@@ -40,6 +57,24 @@ const model_set model_sets[] = {
     {"z-image-turbo", "Z-Image Turbo, bf16", "Apache-2.0",
      .files = {&z_image_turbo, &qwen3_4b, &flux1_vae}},
     {"z-image", "Z-Image base, bf16", "Apache-2.0", .files = {&z_image, &qwen3_4b, &flux1_vae}},
+
+    {"smollm2-135m", "SmolLM2 135M Instruct, bf16",
+     LANGUAGE_MODEL(SMOLLM2("model.safetensors", 0.27), SMOLLM2("config.json", 1e-6),
+                    SMOLLM2("generation_config.json", 1e-6), SMOLLM2("tokenizer.json", 2e-3),
+                    SMOLLM2("tokenizer_config.json", 4e-6))},
+    {"qwen3-4b", "Qwen3 4B, Q4_K_M",
+     LANGUAGE_MODEL(GGUF("Qwen/Qwen3-4B-GGUF", "Qwen3-4B-Q4_K_M.gguf", 2.5))},
+    {"qwen3-30b-a3b", "Qwen3 30B-A3B, Q4_K_M",
+     LANGUAGE_MODEL(GGUF("Qwen/Qwen3-30B-A3B-GGUF", "Qwen3-30B-A3B-Q4_K_M.gguf", 18.56))},
+    {"gpt-oss-20b", "gpt-oss 20B, MXFP4",
+     LANGUAGE_MODEL(GGUF("ggml-org/gpt-oss-20b-GGUF", "gpt-oss-20b-MXFP4.gguf", 12.11))},
+    {"qwen3-next-80b-a3b", "Qwen3-Next 80B-A3B, Q4_K_M",
+     LANGUAGE_MODEL(GGUF("Qwen/Qwen3-Next-80B-A3B-Instruct-GGUF",
+                         "Qwen3-Next-80B-A3B-Instruct-Q4_K_M.gguf", 48.4))},
+    {"qwen3.5-35b-a3b", "Qwen3.5 35B-A3B, Q4_K_M",
+     LANGUAGE_MODEL(GGUF("unsloth/Qwen3.5-35B-A3B-GGUF", "Qwen3.5-35B-A3B-Q4_K_M.gguf", 22.02))},
+    {"qwen3.5-122b-a10b", "Qwen3.5 122B-A10B, Q4_K_M",
+     LANGUAGE_MODEL(QWEN35_122B("1", 0.01), QWEN35_122B("2", 49.9), QWEN35_122B("3", 26.6))},
     {0},
 };
 
@@ -86,6 +121,9 @@ static file_path sample_path(const char *name, pumice_error *err) {
 file_path set_file_path(const set_file *file, pumice_error *err) {
     if (!file->repository)
         return sample_path(file->path, err);
+    if (file->folder)
+        return make_path(err, "%s/%s/%s", models_folder(err).text, file->folder,
+                         name_of(file->path).text);
     return make_path(err, "%s/%s", models_folder(err).text, name_of(file->path).text);
 }
 

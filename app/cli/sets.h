@@ -7,14 +7,17 @@ typedef struct {
     const char *repository; // on the hub; NULL for a file that comes with the program
     const char *path;       // in the repository; the copy keeps its last part
     double gigabytes;       // as published, for telling the user; a download asks the hub
+    const char *folder;     // below that of the models, for a name that is not unique; may be NULL
 } set_file;
 
-enum { SET_DIFFUSION_MODEL, SET_TEXT_ENCODER, SET_VAE, SET_FILES };
+// A picture model's files are in this order. Those of a language model start with the one to open.
+enum { SET_DIFFUSION_MODEL, SET_TEXT_ENCODER, SET_VAE, SET_ROLES, SET_FILES = 5 };
 
 typedef struct {
     const char *name, *description, *licence;
     const set_file *files[SET_FILES];
     int side; // of a picture whose size is not given; 0 for the usual one
+    bool is_language_model;
 } model_set;
 
 #define DEFAULT_SET "klein-4b"

@@ -13,6 +13,22 @@
 static sigset_t ending_signals;
 static pthread_mutex_t hold = PTHREAD_MUTEX_INITIALIZER;
 
+enum { INTERRUPT_ENDS, INTERRUPT_AWAITED, INTERRUPT_NOTED };
+static atomic_int interrupt_state;
+
+void catch_interrupt(bool is_on) {
+    interrupt_state = is_on ? INTERRUPT_AWAITED : INTERRUPT_ENDS;
+}
+
+bool was_interrupted(void) {
+    return interrupt_state == INTERRUPT_NOTED;
+}
+
+static bool note_interrupt(void) {
+    int expected = INTERRUPT_AWAITED;
+    return atomic_compare_exchange_strong(&interrupt_state, &expected, INTERRUPT_NOTED);
+}
+
 void hold_signals(void) {
     pthread_mutex_lock(&hold);
 }
@@ -24,7 +40,9 @@ void release_signals(void) {
 static void *end_on_signal(void *unused) {
     (void)unused;
     int number = SIGTERM;
-    sigwait(&ending_signals, &number);
+    do
+        sigwait(&ending_signals, &number);
+    while (number == SIGINT && note_interrupt());
     hold_signals();
     pumice_abandon_files();
     signal(number, SIG_DFL); // a driver may have put in a handler

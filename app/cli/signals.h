@@ -1,8 +1,14 @@
 // How the program ends when it is told to, or when a file vanishes under it.
 #pragma once
 
+#include <stdbool.h>
+
 // Call it before any thread is started.
 void watch_signals(void);
+
+// While it is on, the first Ctrl-C is only noted. Either call forgets that.
+void catch_interrupt(bool is_on);
+bool was_interrupted(void);
 
 // Between these two, a signal that would end the program waits.
 void hold_signals(void);

@@ -44,17 +44,6 @@ size_t next_word(const char **text) {
     return strcspn(*text, " ");
 }
 
-// A stream rather than a mapping, so that pipes work.
-static size_t read_start_of(const char *path, char *bytes, size_t capacity, pumice_error *err) {
-    FILE *stream = fopen(path, "rb");
-    size_t size = stream ? fread(bytes, 1, capacity, stream) : 0;
-    if (!stream || ferror(stream))
-        refuse(err, "cannot read %s: %s", path, strerror(errno));
-    if (stream)
-        fclose(stream);
-    return size;
-}
-
 // `text` has room for twice `size` and is zeroed.
 static bool convert_to_utf8(char *bytes, size_t size, char *text) {
     static const struct {
@@ -90,21 +79,42 @@ static void tidy_line_ends(char *text) {
     *end = '\0';
 }
 
-char *read_text_file(const char *path, size_t limit, pumice_error *err) {
+char *read_text_stream(FILE *stream, const char *name, size_t limit, pumice_error *err) {
     size_t capacity = 4 * limit + 16; // a line end in UTF-16 takes four bytes
     char *bytes = must_have(calloc(capacity + 1, 1), err);
     char *text = must_have(calloc(capacity + 1, 2), err);
     if (bytes && text) {
-        size_t size = read_start_of(path, bytes, capacity, err);
+        size_t size = fread(bytes, 1, capacity, stream);
+        if (ferror(stream))
+            refuse(err, "cannot read %s: %s", name, strerror(errno));
         if (size < capacity && !convert_to_utf8(bytes, size, text))
-            refuse(err, "%s is not text in UTF-8; save it with that encoding", path);
+            refuse(err, "%s is not text in UTF-8; save it with that encoding", name);
         tidy_line_ends(text);
         if (size == capacity || strlen(text) > limit)
-            refuse(err, "%s is longer than the limit of %zu bytes", path, limit);
+            refuse(err, "%s is longer than the limit of %zu bytes", name, limit);
     }
     free(bytes);
     if (!failed(err))
         return text;
     free(text);
     return NULL;
+}
+
+// A stream rather than a mapping, so that pipes work.
+char *read_text_file(const char *path, size_t limit, pumice_error *err) {
+    FILE *stream = fopen(path, "rb");
+    if (!stream) {
+        refuse(err, "cannot read %s: %s", path, strerror(errno));
+        return NULL;
+    }
+    char *text = read_text_stream(stream, path, limit, err);
+    fclose(stream);
+    return text;
+}
+
+bool is_among(const char *word, const char *words) {
+    for (size_t length; (length = next_word(&words)) > 0; words += length)
+        if (strlen(word) == length && memcmp(word, words, length) == 0)
+            return true;
+    return false;
 }

@@ -94,6 +94,7 @@ void pumice_language_model_close(pumice_language_model *model) {
     tokenizer_close(model->tokenizer);
     placement_close(&model->devices);
     checkpoint_close(model->file);
+    free(model->logits.items);
     free(model);
 }
 

@@ -16,6 +16,7 @@ struct pumice_language_model {
     session *session;
     tokenizer *tokenizer;
     chat_template *chat_template;
+    LIST(float) logits;       // a row for each reply of a batch
     sequence *bench_sequence; // keeps a depth from one test to the next
 };
 

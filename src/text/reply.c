@@ -60,16 +60,20 @@ static int evaluate_prompt(sequence *q, const text_prompt *prompt, bool is_recur
     return evaluated + sequence_evaluate(q, prompt->tokens, prompt->count, logits, err);
 }
 
+void reply_check_prompt(const text_prompt *prompt, int context, error *err) {
+    if (!prompt->count)
+        fail(err, "the prompt is empty");
+    if (prompt->count >= context)
+        fail(err, "the prompt has %d tokens, which leave no room in a context of %d", prompt->count,
+             context);
+}
+
 reply *reply_begin(const session *s, sequence *q, const tokenizer *t, const text_prompt *prompt,
                    reply_options options, float *logits, error *err) {
     if (failed(err))
         return NULL;
     session_facts facts = session_describe(s);
-    if (!prompt->count)
-        fail(err, "the prompt is empty");
-    if (prompt->count >= facts.context)
-        fail(err, "the prompt has %d tokens, which leave no room in a context of %d", prompt->count,
-             facts.context);
+    reply_check_prompt(prompt, facts.context, err);
     reply *r = NEW(reply, 1, err);
     if (!r)
         return NULL;

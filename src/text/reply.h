@@ -42,6 +42,9 @@ typedef struct {
 
 typedef struct reply reply;
 
+// Fails if the prompt is empty, or leaves no room for a reply.
+void reply_check_prompt(const text_prompt *prompt, int context, error *err);
+
 // Evaluates what `q` lacks of the prompt into `logits` (session_facts.vocabulary of them), with a
 // snapshot for the next turn or another try. A prompt that leaves no room in the context is an
 // error. Only the tokenizer must outlive the reply.

@@ -22,10 +22,7 @@ typedef struct {
     const json *tools;        // OpenAI's list; without any, nothing is taken for a call
 } reply_format;
 
-typedef struct {
-    const char *name;
-    const char *arguments; // a JSON object
-} tool_call;
+typedef pumice_tool_call tool_call;
 
 // Each part only ever grows, so a reader that streams remembers how much it has seen.
 typedef struct {

@@ -4,21 +4,8 @@
 
 #include "base/error.h"
 
-typedef struct {
-    int32_t token;
-    float bias; // -INFINITY forbids the token
-} token_bias;
-
-typedef struct {
-    float temperature; // 0 or less takes the likeliest token
-    int top_k;         // 0 or less for all
-    float top_p, min_p, typical_p;
-    int penalty_window; // how many of the last tokens are penalised; -1 for all
-    float repeat_penalty, presence_penalty, frequency_penalty;
-    const token_bias *biases;
-    int bias_count;
-    uint64_t seed;
-} token_sampling;
+typedef pumice_token_bias token_bias;
+typedef pumice_sampling token_sampling;
 
 token_sampling token_sampling_defaults(void);
 

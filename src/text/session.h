@@ -4,7 +4,7 @@
 #include "plan/site.h"
 #include "weights/language.h"
 
-enum { MAX_MICRO_BATCH = 16384, MAX_SEQUENCES_AT_ONCE = 64 };
+enum { MAX_MICRO_BATCH = 16384, MAX_SEQUENCES_AT_ONCE = PUMICE_MAX_CONVERSATIONS };
 
 typedef struct {
     int context;            // the most tokens of one sequence; 0 for what the model was trained on

@@ -125,7 +125,7 @@ def reference_rows(title):
 
 def test_version_and_help():
     assert re.fullmatch(r"pumice \d+\.\d+\.\d+\n", succeed("--version"))
-    for command in ("image", "pull", "inspect", "devices", "doctor", "bench"):
+    for command in ("image", "chat", "perplexity", "pull", "inspect", "devices", "doctor", "bench"):
         assert command in succeed("-h")
         text = succeed(command, "--help")
         assert text.startswith(f"Usage: pumice {command}")
@@ -144,7 +144,7 @@ def test_the_reference_page_is_in_step():
 
 
 def test_every_flag_of_the_peer_has_one_row():
-    text = re.sub(r"### (Benchmark|Language).*?(?=###|$)", "", succeed("--help-markdown"), flags=re.DOTALL)
+    text = re.sub(r"### (Benchmark|Language|Chat|Sampling of|Perplexity).*?(?=###|$)", "", succeed("--help-markdown"), flags=re.DOTALL)
     flags = re.findall(r"`(-[\w-]+)`(?=.* \| .* \| )", text)
     assert [flag for flag in PEER_FLAGS if flag not in flags] == []
     assert len(flags) == len(set(flags))
