@@ -44,6 +44,7 @@ static const gpu_kernel kernels[] = {
     KERNEL ("attention_matrix",         OP_ATTENTION,   TYPE_F16,  MATRIX_ATTENTION, attention_matrix,    matrix_attention,  NULL,                   8, 2),
     KERNEL ("attention_plain",          OP_ATTENTION,   TYPE_BF16, 0,                attention_plain,     plain_attention,   NULL,                   2, 1),
     VARIANT("attention_plain_3x1",      OP_ATTENTION,   TYPE_BF16, 0,                attention_plain,     plain_attention,   has_narrow_subgroups,   3, 1),
+    {{"matvec_int16", OP_MATVEC, TYPE_F32, true, false, false, false}, CAN_DOT, &matvec_int16_shader, launch_matvec, NULL, 0, 0, NULL},
     PASS(matvec,     OP_MATVEC,     true),
     PASS(decode,     OP_DECODE,     true),
     PASS(quantise,   OP_QUANTISE,   true),

@@ -79,9 +79,18 @@ static inline bool has_aligned_rows(matrix m) {
     return m.at % 16 == 0 && m.stride % 16 == 0;
 }
 
+static inline bool has_blocks(matrix m) {
+    return value_types[m.type].block_values > 1;
+}
+
 // What types_books.glsl takes of shared memory, at most.
 static inline uint32_t code_book_bytes(value_type type) {
     return type >= TYPE_IQ1_S && type <= TYPE_IQ3_S ? 8192 : 64;
+}
+
+// Weights that are not whole numbers cannot be multiplied as bytes.
+static inline bool uses_dot(const step *s, matrix w) {
+    return row_of(s)->needs & CAN_DOT && w.type > TYPE_F8_E5M2;
 }
 
 // The sums that each workgroup of matvec_sums.glsl takes a share of.
@@ -89,7 +98,7 @@ typedef struct {
     matrix w;
     int rows, depth;
     int64_t weight_rows; // of the whole launch
-    bool is_gated, is_aligned;
+    bool is_gated, is_aligned, uses_dot;
     const char *tag;
 } matvec_shape;
 

@@ -6,6 +6,7 @@
 #include "device/vulkan/tune.h"
 #include "shader_list.h"
 
+enum { THREADS = 256 };
 enum { IS_GATED = 4, FIRST_OWN_CONSTANT };
 
 typedef struct {
@@ -97,7 +98,7 @@ static int64_t few_scratch_bytes(const abilities *a, const step *s) {
 // Each pair reads its expert's weights anew, which is quicker than sorting while few share one.
 static bool has_few_pairs(const abilities *a, const step *s) {
     const experts_step *e = &s->experts;
-    return e->x.rows <= 2 || (!a->is_software && pair_count(e) <= (int)tune("FEW", 1) * e->logits.cols);
+    return e->x.rows <= 2 || (!a->is_software && 2 * pair_count(e) <= 3 * e->logits.cols);
 }
 
 static int launch_few(const abilities *a, const step *s, launch out[MAX_PASSES]) {
@@ -107,22 +108,20 @@ static int launch_few(const abilities *a, const step *s, launch out[MAX_PASSES])
     up.result = down.source = at.hidden;
     up.choices = down.choices = at.choices;
 
-    matvec_shape shape = {e->gate.values, 1, e->x.cols, 2 * (int64_t)pair_count(e) * e->hidden, true, true, "U"};
+    matvec_shape shape = {e->gate.values, 1, e->x.cols, 2 * (int64_t)pair_count(e) * e->hidden, true, true, uses_dot(s, e->gate.values), "U"};
     int cols = set_matvec_shape(a, shape, &out[0]);
-    set_pass(&out[0], &experts_few_up_shader, up, pair_count(e) * divide_up(e->hidden, cols));
+    set_pass(&out[0], shape.uses_dot ? &experts_few_up_int16_shader : &experts_few_up_shader, up, pair_count(e) * divide_up(e->hidden, cols));
 
-    shape = (matvec_shape){e->down.values, 1, e->chosen * e->hidden, (int64_t)e->x.rows * e->out.cols, false, true, "D"};
+    shape = (matvec_shape){e->down.values, 1, e->chosen * e->hidden, (int64_t)e->x.rows * e->out.cols, false, true, uses_dot(s, e->down.values), "D"};
     cols = set_matvec_shape(a, shape, &out[1]);
-    set_pass(&out[1], &experts_few_down_shader, down, e->x.rows * divide_up(e->out.cols, cols));
+    set_pass(&out[1], shape.uses_dot ? &experts_few_down_int16_shader : &experts_few_down_shader, down, e->x.rows * divide_up(e->out.cols, cols));
     return (int)tune("PASSES", 2);
 }
 
 // Many rows
 
-// Weights that are not whole numbers cannot be multiplied as bytes.
 static value_type operand_for(const step *s, matrix w) {
-    bool is_float = w.type <= TYPE_F8_E5M2;
-    return s->kernel->operand == TYPE_I8 && is_float ? TYPE_F32 : s->kernel->operand;
+    return s->kernel->operand == TYPE_I8 && !uses_dot(s, w) ? TYPE_F32 : s->kernel->operand;
 }
 
 static int64_t operand_bytes(value_type operand, int cols) {
@@ -133,11 +132,19 @@ static bool uses_matrices(const step *s) {
     return s->kernel->operand == TYPE_F16;
 }
 
-// Pairs.
+// A tile costs its decoding however empty it is, and its registers however full. So it has room for
+// what most experts get, as far as registers and shared memory allow.
 static uint32_t tile_rows(const abilities *a, const step *s) {
+    enum { MOST_FRAGMENTS = 8, SMALL_SHARED_ROWS = 80, MOST_PLAIN_ROWS = 48 };
     if (a->is_software)
         return uses_matrices(s) ? 2 * a->m : 4;
-    return tune("TR", uses_matrices(s) ? 64 : 32);
+    uint32_t mean = (uint32_t)divide_up(pair_count(&s->experts), s->experts.logits.cols);
+    uint32_t wanted = mean <= 20 ? 32 : mean <= 40 ? 48 : mean <= 80 ? 96 : 128;
+    if (!uses_matrices(s))
+        return tune("TR", MIN(wanted, MOST_PLAIN_ROWS));
+    if (a->limits.maxComputeSharedMemorySize < 48 << 10)
+        wanted = MIN(wanted, SMALL_SHARED_ROWS);
+    return tune("TR", MIN(wanted, MOST_FRAGMENTS * a->m));
 }
 
 // Each expert that has pairs may leave one tile part empty.
@@ -186,55 +193,50 @@ static void set_simple_pass(launch *out, uint32_t threads, uint32_t own_constant
 static void launch_operand(const abilities *a, parameters p, shader_matrix operand, bool is_x,
                            launch *out) {
     p.result = operand;
-    set_simple_pass(out, MAX(a->subgroup, a->is_software ? 32 : is_x ? 256 : 64), operand.type);
+    set_simple_pass(out, MAX(a->subgroup, a->is_software ? 32 : is_x ? THREADS : 64), operand.type);
     out->key.constants[IS_GATED] = is_x;
     set_pass(out, &experts_operand_shader, p, is_x ? p.rows : p.rows * p.chosen);
 }
 
-enum { TILE_ROWS = FIRST_OWN_CONSTANT, TILE_COLS, TILE_RUNS, OWN_RUNS, ROWS_AT_ONCE = OWN_RUNS };
+enum { TILE_ROWS = FIRST_OWN_CONSTANT, TILE_COLS, TILE_RUNS, HELD_STEPS, ROWS_AT_ONCE = HELD_STEPS };
 
 static void shape_matrix_tile(const abilities *a, const step *s, matrix w, launch *out) {
-    uint32_t *constants = out->key.constants;
-    uint32_t subgroups = MIN(tune("SG", 4), 256 / a->subgroup), runs = tune("RUNS", 2);
+    enum { ROW_BYTES = 144 }; // of a tile two runs deep
+    uint32_t *constants = out->key.constants, subgroups = MIN(4, THREADS / a->subgroup);
     constants[0] = subgroups * a->subgroup;
-    constants[TILE_COLS] = subgroups * tune("AC", a->is_software ? 2 : 32 / a->n) * a->n;
-    uint32_t rows = constants[TILE_ROWS] + constants[TILE_COLS];
-    while (runs > 1 && (w.cols % (32 * runs) || a->is_software ||
-           rows * (64 * runs + 16) + 8 * constants[TILE_ROWS] + code_book_bytes(w.type) > a->limits.maxComputeSharedMemorySize))
-        runs /= 2;
-    constants[TILE_RUNS] = runs;
-    constants[OWN_RUNS] = MIN(tune("OR", 2), MIN(runs, MAX(1, constants[TILE_COLS] * runs / constants[0])));
+    constants[TILE_COLS] = subgroups * 2 * a->n;
+    uint32_t shared_bytes = constants[TILE_ROWS] * (ROW_BYTES + 8) +
+                            constants[TILE_COLS] * ROW_BYTES + code_book_bytes(w.type);
+    if (shared_bytes > a->limits.maxComputeSharedMemorySize)
+        constants[TILE_RUNS] = 1;
+    constants[HELD_STEPS] = tune("HS", a->is_software ? 1 : 32 * constants[TILE_RUNS] / a->k);
     set_fragment_shape(a, s, out);
 }
 
-static void shape_plain_tile(const abilities *a, matrix w, launch *out) {
-    uint32_t *constants = out->key.constants, runs = a->is_software ? 1 : tune("RUNS", 2);
-    constants[0] = MAX(a->subgroup, tune("PT", a->is_software ? 16 : 128));
-    constants[TILE_COLS] = constants[0] * tune("AC", 2);
-    while (w.cols % (32 * runs))
-        runs /= 2;
-    constants[TILE_RUNS] = runs;
-    constants[ROWS_AT_ONCE] = tune("RA", a->is_software ? 2 : 4);
+static void shape_plain_tile(const abilities *a, parameters p, launch *out) {
+    uint32_t *constants = out->key.constants;
+    constants[0] = MAX(a->subgroup, a->is_software ? 16 : 128);
+    constants[TILE_COLS] = 2 * constants[0];
+    constants[ROWS_AT_ONCE] = tune("RA", a->is_software ? 2 : p.source.type == TYPE_I8 ? 4 : 8);
 }
 
 static void launch_product(const abilities *a, const step *s, parameters p, matrix w, launch *out) {
     uint32_t *constants = out->key.constants;
     constants[CONSTANT_STORED] = w.type;
-    constants[CONSTANT_ROWS_ARE_ALIGNED] = value_types[w.type].block_values == 1;
+    constants[CONSTANT_ROWS_ARE_ALIGNED] = !has_blocks(w);
     constants[IS_GATED] = p.up.stride > 0;
     constants[TILE_ROWS] = tile_rows(a, s);
-    constants[16] = tune("WIDE", 0);
+    constants[TILE_RUNS] = w.cols % 64 || a->is_software ? 1 : 2;
     if (uses_matrices(s))
         shape_matrix_tile(a, s, w, out);
     else
-        shape_plain_tile(a, w, out);
+        shape_plain_tile(a, p, out);
     int64_t across = divide_up(p.cols, constants[TILE_COLS] / (constants[IS_GATED] ? 2 : 1));
     const shader *code = p.source.type == TYPE_F32 ? &experts_plain_shader : row_of(s)->code;
     set_pass(out, code, p, p.tile_count * across);
 }
 
 static int launch_tiles(const abilities *a, const step *s, launch out[MAX_PASSES]) {
-    enum { THREADS = 256 };
     const experts_step *e = &s->experts;
     tile_scratch at = lay_out_tiles(a, s, s->scratch.at);
     parameters up = first_half(e), down = second_half(e);
@@ -246,7 +248,7 @@ static int launch_tiles(const abilities *a, const step *s, launch out[MAX_PASSES
     down.source_scales = at.hidden_scales;
 
     launch_operand(a, up, at.x_operand, true, &out[0]);
-    set_simple_pass(&out[1], tune("ST", THREADS), tile_rows(a, s));
+    set_simple_pass(&out[1], THREADS, tile_rows(a, s));
     set_pass(&out[1], &experts_sort_shader, up, 1);
     up.source = at.x_operand;
     up.result = down.source = at.hidden;
@@ -268,6 +270,7 @@ static int launch_tiles(const abilities *a, const step *s, launch out[MAX_PASSES
      launcher, accepts, 0, 0, scratch}
 
 const gpu_kernel expert_kernels[] = {
+    KERNEL("experts_few_int16", TYPE_F32, CAN_DOT, experts_few_up_int16, launch_few, has_few_pairs, few_scratch_bytes),
     KERNEL("experts_few",    TYPE_F32, 0,              experts_few_up, launch_few,   has_few_pairs, few_scratch_bytes),
     KERNEL("experts_matrix", TYPE_F16, CAN_MATRIX_F16, experts_matrix, launch_tiles, NULL,          tile_scratch_bytes),
     KERNEL("experts_dot",    TYPE_I8,  CAN_DOT,        experts_dot,    launch_tiles, NULL,          tile_scratch_bytes),

@@ -3,6 +3,7 @@
 
 #include "device/vulkan/launch.h"
 #include "device/vulkan/tune.h"
+#include "shader_list.h"
 
 // The constants of product.glsl and tile_loads.glsl.
 enum { IS_GATED = 4, IS_CONVOLUTION, HAS_RAGGED_DEPTH, TILE_ROWS, TILE_COLS, TILE_DEPTH };
@@ -95,37 +96,59 @@ int launch_matrix_product(const abilities *a, const step *s, launch out[MAX_PASS
     return launch_tiles(s, t, out);
 }
 
+// The widest team whose workgroups a large card still runs all at once. Wide teams leave few steps
+// to wait for one after another; narrow ones share each workgroup's x among more weights.
+static uint32_t matvec_team(matvec_shape shape, uint32_t threads) {
+    enum { WIDEST = 64, NARROWEST = 8 };
+    uint32_t team = WIDEST;
+    while (team > NARROWEST && (shape.weight_rows * team / (2 * threads) > tune("GR", 400) ||
+                                team / 2 >= divide_up(shape.depth, 32)))
+        team /= 2;
+    return team;
+}
+
 int set_matvec_shape(const abilities *a, matvec_shape shape, launch *out) {
-    enum { ROWS = 5, TEAM, TEAM_COLS, PIECE_RUNS, CHUNK_PIECES, IS_RAGGED, CHUNK_RUNS = 128 };
-    uint32_t *constants = out->key.constants, rows = 1;
+    enum { ROWS = 5, TEAM, TEAM_COLS, CHUNK_RUNS, IS_RAGGED, FEW_WEIGHT_ROWS = 1024 };
+    uint32_t rows = 1;
     while (rows < (uint32_t)shape.rows)
         rows *= 2;
-    bool is_down = shape.tag[0] == 'D';
-    uint32_t threads = tune(is_down ? "DTH" : "TH", a->is_software ? 32 : 256);
-    uint32_t piece_runs = tune(is_down ? "DPR" : "PR", 1);
-    uint32_t pieces = (uint32_t)divide_up(shape.depth, 32 * piece_runs);
-    uint32_t most = (is_down ? tune("DCH", CHUNK_RUNS) : CHUNK_RUNS) / piece_runs / rows;
-    uint32_t team = MIN(most, tune(is_down ? "DTE" : "TE", a->is_software ? 4 : is_down ? 64 : 32));
+    // Runs of x take 20 KiB of shared memory at most, or less where there may be routing too.
+    uint32_t most_runs = (!shape.uses_dot ? 128 : rows == 1 ? 192 : 256) / rows;
+    bool dn = shape.tag[0] == 'D';
+    uint32_t threads = tune(dn ? "DTH" : "TH", 256), team = MIN(tune(dn ? "DTE" : "TE", matvec_team(shape, threads)), most_runs);
+    uint32_t team_cols = tune(dn ? "DTC" : "TC", shape.weight_rows <= FEW_WEIGHT_ROWS && !shape.is_gated ? 1 : 2);
+    uint32_t chunk_runs = MIN(most_runs, (uint32_t)round_up(divide_up(shape.depth, 32), team));
+    if (a->is_software) { // one small pipeline for all shapes
+        threads = 32;
+        team = 4;
+        team_cols = 1;
+        chunk_runs = 8;
+    }
+    uint32_t *constants = out->key.constants;
     constants[0] = threads;
     constants[CONSTANT_STORED] = shape.w.type;
-    constants[CONSTANT_ROWS_ARE_ALIGNED] =
-        shape.is_aligned && value_types[shape.w.type].block_values == 1;
+    constants[CONSTANT_ROWS_ARE_ALIGNED] = shape.is_aligned && !has_blocks(shape.w);
     constants[IS_GATED] = shape.is_gated;
     constants[ROWS] = rows;
     constants[TEAM] = team;
-    constants[TEAM_COLS] = tune(is_down ? "DTC" : "TC", a->is_software ? 1 : 2);
-    constants[PIECE_RUNS] = piece_runs;
-    constants[CHUNK_PIECES] = a->is_software ? 2 * team : MIN(most / team * team, (uint32_t)round_up(pieces, team));
+    constants[TEAM_COLS] = team_cols;
+    constants[CHUNK_RUNS] = chunk_runs;
     constants[IS_RAGGED] = shape.depth % 32 != 0;
-    constants[16] = tune("WIDE", 0);
-    return (int)(threads / team * constants[TEAM_COLS]) / (shape.is_gated ? 2 : 1);
+    constants[10] = tune("LA", 0);
+    return (int)(threads / team * team_cols) / (shape.is_gated ? 2 : 1);
 }
 
 int launch_matvec(const abilities *a, const step *s, launch out[MAX_PASSES]) {
     const product_step *p = &s->product;
     set_parameters(s, out);
-    matvec_shape shape = {p->w.values, p->out.rows, depth_of(s), weight_rows(s), p->up.values.rows > 0,
-                          has_aligned_rows(p->w.values) && has_aligned_rows(p->up.values), "M"};
+    matvec_shape shape = {.w = p->w.values,
+                          .rows = p->out.rows,
+                          .depth = depth_of(s),
+                          .weight_rows = weight_rows(s),
+                          .is_gated = p->up.values.rows > 0,
+                          .is_aligned = has_aligned_rows(p->w.values) && has_aligned_rows(p->up.values),
+                          .uses_dot = uses_dot(s, p->w.values), .tag = "M"};
+    out->key.code = shape.uses_dot ? &matvec_int16_shader : &matvec_shader;
     out->groups = divide_up(p->out.cols, set_matvec_shape(a, shape, out));
     return 1;
 }

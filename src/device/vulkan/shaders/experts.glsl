@@ -25,17 +25,22 @@ uvec2 choice_of(uint pair) {
     return Pairs(choices).v[pair];
 }
 
-// Of one column of an expert. The scale has a row for each row of the weights.
-float scaled_and_biased(float sum, Matrix scale, Matrix bias, uint expert, uint col) {
-    sum *= scale_of(scale, expert * pitch + col);
-    return is_present(bias) ? sum + load1(row_address(bias, expert), F32, col) : sum;
+// The scales have a number for each row of the weights.
+vec4 scales_of(Matrix scale, uint expert, uint col) {
+    if (!is_present(scale))
+        return vec4(1);
+    uvec4 at = expert * pitch + min(uvec4(col) + uvec4(0, 1, 2, 3), cols - 1);
+    return vec4(scale_of(scale, at.x), scale_of(scale, at.y), scale_of(scale, at.z), scale_of(scale, at.w));
 }
 
-float activate(float gate_sum, float up_sum, uint expert, uint col) {
-    float g = scaled_and_biased(gate_sum, w_scale, w_bias, expert, col);
-    float u = scaled_and_biased(up_sum, up_scale, up_bias, expert, col), slope = 1;
+vec4 biases_of(Matrix bias, uint expert, uint col) {
+    return is_present(bias) ? load4(row_address(bias, expert), F32, col) : vec4(0);
+}
+
+// A NaN stays one, which it need not in min or clamp.
+float activate(float g, float u) {
+    float slope = 1;
     if (limit > 0) {
-        // Written so that a NaN stays one.
         g = g > limit ? limit : g;
         u = (abs(u) > limit ? sign(u) * limit : u) + 1;
         slope = 1.702;
@@ -43,27 +48,30 @@ float activate(float gate_sum, float up_sum, uint expert, uint col) {
     return g * u / (1 + exp(min(-slope * g, 80)));
 }
 
-vec4 activate(vec4 gate_sums, vec4 up_sums, uint expert, uint col) {
-    vec4 hidden;
-    [[unroll]] for (uint i = 0; i < 4; i++)
-        hidden[i] = activate(gate_sums[i], up_sums[i], expert, col + i);
-    return hidden;
+// Four hidden values from the sums of gate and up.
+vec4 hidden_values(vec4 g, vec4 u, uint expert, uint col) {
+    vec4 gate_bias = biases_of(w_bias, expert, col), own_bias = biases_of(up_bias, expert, col);
+    g = g * scales_of(w_scale, expert, col) + gate_bias;
+    u = u * scales_of(up_scale, expert, col) + own_bias;
+    return vec4(activate(g.x, u.x), activate(g.y, u.y), activate(g.z, u.z), activate(g.w, u.w));
 }
+
+// Loads that are asked for together take no longer than one.
+const uint BATCH = 4;
 
 // Adds all but the experts' products to their weighted sum, and stores it.
 void finish_row(uint row, uint col, vec4 sum) {
-    if (is_present(residual))
-        sum += load4(residual, row, col);
+    vec4 before = is_present(residual) ? load4(row_address(residual, row), F32, col) : vec4(0);
     if (is_present(shared_expert)) {
+        vec4 values = load4(row_address(shared_expert, row), F32, col);
         float logit = is_present(logits) ? load1(row_address(logits, row), F32, 0) : 80;
-        sum += load4(shared_expert, row, col) / (1 + exp(min(-logit, 80)));
+        sum += values / (1 + exp(-logit > 80 ? 80 : -logit));
     }
     if (is_present(w_bias))
-        for (uint i = 0; i < chosen; i++) {
-            uvec2 choice = choice_of(row * chosen + i);
-            Words bias = Words(row_address(w_bias, choice.x));
-            uvec4 at = min(uvec4(col) + uvec4(0, 1, 2, 3), cols - 1);
-            sum += uintBitsToFloat(choice.y) * uintBitsToFloat(uvec4(bias.v[at.x], bias.v[at.y], bias.v[at.z], bias.v[at.w]));
-        }
-    store4(result, row, col, sum);
+        for (uint first = 0; first < chosen; first += BATCH)
+            [[unroll]] for (uint i = 0; i < BATCH; i++) {
+                uvec2 choice = choice_of(row * chosen + min(first + i, chosen - 1));
+                sum += (first + i < chosen ? uintBitsToFloat(choice.y) : 0) * load4(row_address(w_bias, choice.x), F32, col);
+            }
+    store4(result, row, col, before + sum);
 }

@@ -5,8 +5,6 @@
 
 layout(constant_id = 5) const uint PRODUCT_TYPE = F32;
 
-const uint BATCH = 4;
-
 void main() {
     uint across = divide_up(cols, 4 * THREADS);
     uint row = group_index() / across, col = (group_index() % across * THREADS + thread_index()) * 4;
@@ -17,8 +15,7 @@ void main() {
         [[unroll]] for (uint i = 0; i < BATCH; i++) {
             uint pair = row * chosen + min(first + i, chosen - 1);
             float weight = uintBitsToFloat(choice_of(pair).y) * uintBitsToFloat(Words(source_scales).v[pair]);
-            vec4 term = weight * load4(row_address(source, pair), PRODUCT_TYPE, col);
-            sum += first + i < chosen ? term : vec4(0);
+            sum += (first + i < chosen ? weight : 0) * load4(row_address(source, pair), PRODUCT_TYPE, col);
         }
     finish_row(row, col, sum * (PRODUCT_TYPE == F16 ? F16_PRODUCT_UNIT : 1));
 }

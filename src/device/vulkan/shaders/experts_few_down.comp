@@ -8,10 +8,10 @@
 
 uint row, first;
 
-Piece locate(uint col, uint piece) {
-    uint expert_pieces = depth / (32 * PIECE_RUNS), rank = uint((float(piece) + 0.5) / float(expert_pieces));
+Run locate(uint col, uint run) {
+    uint expert_runs = depth / 32, rank = uint((float(run) + 0.5) / float(expert_runs));
     uint weight_row = choice_of(row * chosen + rank).x * pitch + min(first + col, cols - 1);
-    return Piece(row_address(w, weight_row), piece - rank * expert_pieces, scale_of(w_scale, weight_row));
+    return Run(row_address(w, weight_row), run - rank * expert_runs, scale_of(w_scale, weight_row));
 }
 
 void main() {

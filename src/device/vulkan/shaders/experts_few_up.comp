@@ -11,9 +11,9 @@ const uint OUT_COLS = COLS / 2;
 
 uint expert, first;
 
-Piece locate(uint col, uint piece) {
+Run locate(uint col, uint run) {
     uint row = expert * pitch + min(first + col / 2, cols - 1);
-    return Piece(col % 2 == 0 ? row_address(w, row) : row_address(up, row), piece, 1);
+    return Run(col % 2 == 0 ? row_address(w, row) : row_address(up, row), run, 1);
 }
 
 void main() {
@@ -31,7 +31,7 @@ void main() {
         return;
     uvec2 choice = routed_choice(rank);
     float factor = norm_factor(from, 0, 1, epsilon);
-    vec4 hidden = activate(sums_at(0, 2 * col, 2) * factor, sums_at(0, 2 * col + 1, 2) * factor, expert, first + col);
+    vec4 hidden = hidden_values(sums_at(0, 2 * col, 2) * factor, sums_at(0, 2 * col + 1, 2) * factor, expert, first + col);
     store4(row_address(result, pair), F32, first + col, hidden * uintBitsToFloat(choice.y));
     if (first + col == 0)
         Pairs(choices).v[pair] = choice;

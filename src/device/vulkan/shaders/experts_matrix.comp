@@ -8,6 +8,8 @@
 const uint RUN_QUADS = 4;
 #include "experts_tile.glsl"
 
+layout(constant_id = 8) const uint HELD_STEPS = 4; // along the depth, whose weights are in registers at once
+
 const uint SUBGROUPS = THREADS / SUBGROUP, DOWN = TILE_ROWS / M, ACROSS = TILE_COLS / SUBGROUPS / N;
 const uint STEPS = 32 * TILE_RUNS / K;
 
@@ -20,31 +22,24 @@ shared uvec4 operands[TILE_QUADS > SUMS_QUADS ? TILE_QUADS : SUMS_QUADS];
 // Keeps small scales of blocks from being subnormal, and leaves room for weights up to 4094.
 const uint LIFT = IS_FLOAT ? 1 : 16;
 
-// A thread decodes OWN_RUNS neighbouring runs of each of OWN_COLS rows of weights.
-layout(constant_id = 8) const uint OWN_RUNS = 1;
-const uint COL_THREADS = TILE_RUNS / OWN_RUNS, COLS_AT_ONCE = THREADS / COL_THREADS;
-const uint OWN_COLS = (TILE_COLS + COLS_AT_ONCE - 1) / COLS_AT_ONCE, OWN_PARTS = 2 * OWN_RUNS;
+// A thread decodes one run of each of OWN_COLS rows of weights.
+const uint COLS_AT_ONCE = THREADS / TILE_RUNS, OWN_COLS = (TILE_COLS + COLS_AT_ONCE - 1) / COLS_AT_ONCE;
 
 uvec2 w_rows[OWN_COLS];
-Packed fetched[OWN_COLS * OWN_PARTS];
-Sums sums[DOWN][ACROSS];
+Packed fetched[OWN_COLS];
+Sums sums[DOWN * ACROSS];
 
 uint own_col(uint i) {
-    return thread_index() / COL_THREADS + i * COLS_AT_ONCE;
+    return thread_index() / TILE_RUNS + i * COLS_AT_ONCE;
 }
 
-uint own_run(uint step, uint part) {
-    return (step * COL_THREADS + thread_index() % COL_THREADS) * OWN_RUNS + part / 2;
-}
-
-bool has_own_col(uint i) {
-    return TILE_COLS % COLS_AT_ONCE == 0 || own_col(i) < TILE_COLS;
+uint own_run(uint step) {
+    return step * TILE_RUNS + thread_index() % TILE_RUNS;
 }
 
 void fetch_weights(uint step) {
     [[unroll]] for (uint i = 0; i < OWN_COLS; i++)
-        [[unroll]] for (uint j = 0; j < OWN_PARTS; j++)
-            fetched[i * OWN_PARTS + j] = fetch(w_rows[i], own_run(step, j), j % 2);
+        fetched[i] = fetch(w_rows[i], own_run(step));
 }
 
 void share_part(Packed p, uint run, uint part, uint at) {
@@ -70,25 +65,26 @@ void share_fetched(uint step) {
         if (is_live_load(i))
             operands[load_index(i) / ROW_QUADS * STRIDE + load_index(i) % ROW_QUADS] = fetched_x[i];
     [[unroll]] for (uint i = 0; i < OWN_COLS; i++)
-        if (has_own_col(i))
-            [[unroll]] for (uint j = 0; j < OWN_PARTS; j++)
-                share_part(fetched[i * OWN_PARTS + j], own_run(step, j), j % 2,
-                           W_START + own_col(i) * STRIDE + own_run(0, j) * RUN_QUADS + j % 2 * 2);
+        if (TILE_COLS % COLS_AT_ONCE == 0 || own_col(i) < TILE_COLS)
+            [[unroll]] for (uint part = 0; part < 2; part++)
+                share_part(part_of(fetched[i], part), own_run(step), part,
+                           W_START + own_col(i) * STRIDE + own_run(0) * RUN_QUADS + 2 * part);
 }
 
 // The rows past the last pair hold anything, and their sums are dropped.
-void multiply() {
-    Right right[STEPS][ACROSS];
-    [[unroll]] for (uint k = 0; k < STEPS; k++)
+void multiply(uint first_step) {
+    uint start = first_step * K / 8, w_start = W_START + gl_SubgroupID * ACROSS * N * STRIDE + start;
+    Right right[HELD_STEPS * ACROSS];
+    [[unroll]] for (uint k = 0; k < HELD_STEPS; k++)
         [[unroll]] for (uint j = 0; j < ACROSS; j++)
-            coopMatLoad(right[k][j], operands, W_START + (gl_SubgroupID * ACROSS + j) * N * STRIDE + k * K / 8, STRIDE, BY_COLUMNS);
+            coopMatLoad(right[k * ACROSS + j], operands, w_start + j * N * STRIDE + k * K / 8, STRIDE, BY_COLUMNS);
     [[unroll]] for (uint i = 0; i < DOWN; i++)
         if (i == 0 || i * M < pair_count)
-            [[unroll]] for (uint k = 0; k < STEPS; k++) {
+            [[unroll]] for (uint k = 0; k < HELD_STEPS; k++) {
                 Left left;
-                coopMatLoad(left, operands, i * M * STRIDE + k * K / 8, STRIDE, BY_ROWS);
+                coopMatLoad(left, operands, i * M * STRIDE + start + k * K / 8, STRIDE, BY_ROWS);
                 [[unroll]] for (uint j = 0; j < ACROSS; j++)
-                    sums[i][j] = coopMatMulAdd(left, right[k][j], sums[i][j]);
+                    sums[i * ACROSS + j] = coopMatMulAdd(left, right[k * ACROSS + j], sums[i * ACROSS + j]);
             }
 }
 
@@ -101,20 +97,18 @@ void finish_fragments(uint down) {
     [[unroll]] for (uint i = 0; i < DOWN; i++)
         if (i == down)
             [[unroll]] for (uint j = 0; j < ACROSS; j++)
-                coopMatStore(sums[i][j], operands, start + j * N / 4, SUMS_STRIDE, BY_ROWS);
+                coopMatStore(sums[i * ACROSS + j], operands, start + j * N / 4, SUMS_STRIDE, BY_ROWS);
     subgroup_sync();
     for (uint i = gl_SubgroupInvocationID; i < M * OUT_QUADS; i += SUBGROUP) {
-        uint row = down * M + i / OUT_QUADS, col = first_col + gl_SubgroupID * OWN_OUT_COLS + i % OUT_QUADS * 4;
+        uint row = down * M + i / OUT_QUADS;
+        uint col = first_col + gl_SubgroupID * OWN_OUT_COLS + i % OUT_QUADS * 4;
         if (row >= pair_count || col >= cols)
             continue;
         uint at = start + i / OUT_QUADS * SUMS_STRIDE + i % OUT_QUADS;
         float scale = (IS_GATED ? tile_scales[row] : 1 / F16_PRODUCT_UNIT) / LIFT;
         vec4 y = uintBitsToFloat(operands[at]) * scale;
-        if (IS_GATED)
-            y = activate(y, uintBitsToFloat(operands[at + OUT_QUADS]) * scale, expert, col);
-        else if (is_present(w_scale))
-            [[unroll]] for (uint j = 0; j < 4; j++)
-                y[j] *= scale_of(w_scale, expert * pitch + min(col + j, cols - 1));
+        y = IS_GATED ? hidden_values(y, uintBitsToFloat(operands[at + OUT_QUADS]) * scale, expert, col)
+                     : y * scales_of(w_scale, expert, col);
         store4(row_address(result, tile_pairs[row]), IS_GATED ? F32 : F16, col, y);
     }
     subgroup_sync();
@@ -132,9 +126,8 @@ void main() {
     fetch_x(0);
     share_pairs();
     load_book();
-    [[unroll]] for (uint i = 0; i < DOWN; i++)
-        [[unroll]] for (uint j = 0; j < ACROSS; j++)
-            sums[i][j] = Sums(0);
+    [[unroll]] for (uint i = 0; i < DOWN * ACROSS; i++)
+        sums[i] = Sums(0);
 
     uint steps = depth / (32 * TILE_RUNS);
     [[dont_unroll]] for (uint step = 0; step < steps; step++) {
@@ -144,7 +137,8 @@ void main() {
             fetch_x((step + 1) * TILE_RUNS);
         }
         barrier();
-        multiply();
+        for (uint first = 0; first < STEPS; first += HELD_STEPS)
+            multiply(first);
         barrier();
     }
     [[dont_unroll]] for (uint down = 0; down * M < pair_count; down++)

@@ -2,15 +2,13 @@
 // A tile of experts' products without matrices, in f32 or, with OPERAND_I8, in packed dot products.
 // A thread decodes rows of weights of its own in registers, and all threads read the same operand from
 // shared memory, so that the work follows the number of pairs closely.
-#ifdef OPERAND_I8
-#extension GL_EXT_integer_dot_product : require
-#endif
 #include "common.glsl"
 #include "types.glsl"
 #include "experts.glsl"
 
 // A turn is the parts that a thread decodes at once.
 #ifdef OPERAND_I8
+#include "types_dot.glsl"
 const uint RUN_QUADS = 3, TURN_PARTS = 2;
 #else
 const uint RUN_QUADS = 8, TURN_PARTS = 1;
@@ -24,36 +22,20 @@ const uint OWN_COLS = TILE_COLS / THREADS, TILE_TURNS = 2 * TILE_RUNS / TURN_PAR
 shared uvec4 operand[TILE_ROWS * ROW_QUADS];
 
 uvec2 w_rows[OWN_COLS];
-Packed fetched[OWN_COLS * TURN_PARTS];
+Packed fetched[OWN_COLS];
 float sums[TILE_ROWS * OWN_COLS];
 
 void fetch_weights(uint turn) {
     [[unroll]] for (uint c = 0; c < OWN_COLS; c++)
-        [[unroll]] for (uint i = 0; i < TURN_PARTS; i++)
-            fetched[c * TURN_PARTS + i] = fetch(w_rows[c], TURN_PARTS == 2 ? turn : turn / 2, TURN_PARTS == 2 ? i : turn % 2);
+        fetched[c] = TURN_PARTS == 2 ? fetch(w_rows[c], turn) : fetch_part(w_rows[c], turn / 2, turn % 2);
 }
 
 #ifdef OPERAND_I8
-const bool PARTS_HAVE_SCALES = STORED == Q2_K || STORED == Q3_K || STORED == Q6_K || STORED == IQ1_M ||
-                               STORED == IQ2_XS || STORED == IQ2_S || STORED == NVFP4;
-
 Codes weights[OWN_COLS * 2];
 
-// Bytes are multiplied as signed. The centre of narrower codes joins their minimum.
 void decode_weights(uint turn) {
-    [[unroll]] for (uint i = 0; i < OWN_COLS * 2; i++) {
-        weights[i] = unpack(fetched[i], turn, i % 2);
-        if (format().bits == 8)
-            weights[i].bytes ^= 128 * ONES;
-        else
-            weights[i].minimum += weights[i].scale * float(format().centre);
-    }
-}
-
-int add_dot(uvec4 a, uvec4 b, int sum) {
-    [[unroll]] for (uint i = 0; i < 4; i++)
-        sum += dotPacked4x8EXT(int(a[i]), int(b[i]));
-    return sum;
+    [[unroll]] for (uint i = 0; i < OWN_COLS * 2; i++)
+        weights[i] = unpack_signed(fetched[i / 2], turn, i % 2);
 }
 
 void multiply_row(uint row, uint at) {
@@ -61,15 +43,9 @@ void multiply_row(uint row, uint at) {
     vec4 numbers = uintBitsToFloat(operand[at + 2]);
     [[unroll]] for (uint c = 0; c < OWN_COLS; c++) {
         Codes low = weights[2 * c], high = weights[2 * c + 1];
-        float sum = sums[row * OWN_COLS + c];
         int start = add_dot(low.bytes, first, 0);
-        if (PARTS_HAVE_SCALES) {
-            float both = fma(float(start), low.scale, float(add_dot(high.bytes, second, 0)) * high.scale);
-            sum = fma(-low.minimum, numbers.z, fma(-high.minimum, numbers.w, fma(both, numbers.x, sum)));
-        } else {
-            sum = fma(-low.minimum, numbers.y, fma(float(add_dot(high.bytes, second, start)) * low.scale, numbers.x, sum));
-        }
-        sums[row * OWN_COLS + c] = sum;
+        ivec2 dots = ivec2(start, add_dot(high.bytes, second, PARTS_HAVE_SCALES ? 0 : start));
+        sums[row * OWN_COLS + c] = add_run(sums[row * OWN_COLS + c], low, high, dots, numbers);
     }
 }
 #else
@@ -95,6 +71,13 @@ void multiply_row(uint row, uint at) {
 // In a gated tile, a thread's rows of weights take turns between gate and up.
 const uint STEP = IS_GATED ? 2 : 1;
 
+float finish_sum(float sum, Matrix scale, Matrix bias, uint row, uint col) {
+    sum *= scale_of(scale, expert * pitch + col);
+    if (!IS_GATED)
+        return sum;
+    return sum * tile_scales[row] + (is_present(bias) ? load1(row_address(bias, expert), F32, col) : 0);
+}
+
 // Only the copies are unrolled: an epilogue for each row would be most of the shader.
 void finish_rows(uint first) {
     float own[ROWS_AT_ONCE * OWN_COLS];
@@ -106,8 +89,9 @@ void finish_rows(uint first) {
         uint row = first + i / OWN_COLS, col = first_col + i % OWN_COLS / STEP * THREADS + thread_index();
         if (row >= pair_count || col >= cols)
             continue;
-        float y = IS_GATED ? activate(own[i] * tile_scales[row], own[i + STEP - 1] * tile_scales[row], expert, col)
-                           : own[i] * scale_of(w_scale, expert * pitch + col);
+        float y = finish_sum(own[i], w_scale, w_bias, row, col);
+        if (IS_GATED)
+            y = activate(y, finish_sum(own[i + STEP - 1], up_scale, up_bias, row, col));
         Words(row_address(result, tile_pairs[row])).v[col] = floatBitsToUint(y);
     }
 }

@@ -7,19 +7,19 @@
 
 layout(constant_id = 5) const uint TILE_ROWS = 64;
 
-const uint MAX_EXPERTS = 512, BATCH = 8, SECTION = 16;
+const uint MAX_EXPERTS = 512, LOADS = 8, SECTION = 16;
 
 shared uint counts[MAX_EXPERTS], next_places[MAX_EXPERTS];
 shared uvec2 section_sums[MAX_EXPERTS / SECTION]; // pairs and tiles
 
-// Loads come in batches, since one workgroup has little else to hide their time.
+// Loads come many at a time, since one workgroup has little else to hide their time.
 void visit_pairs(bool is_placing) {
     uint pairs = rows * chosen;
-    for (uint first = thread_index(); first < pairs; first += BATCH * THREADS) {
-        uint experts[BATCH];
-        [[unroll]] for (uint i = 0; i < BATCH; i++)
+    for (uint first = thread_index(); first < pairs; first += LOADS * THREADS) {
+        uint experts[LOADS];
+        [[unroll]] for (uint i = 0; i < LOADS; i++)
             experts[i] = choice_of(min(first + i * THREADS, pairs - 1)).x;
-        [[unroll]] for (uint i = 0; i < BATCH; i++) {
+        [[unroll]] for (uint i = 0; i < LOADS; i++) {
             uint pair = first + i * THREADS;
             if (pair < pairs && is_placing)
                 Words(order).v[atomicAdd(next_places[experts[i]], 1, IN_WORKGROUP)] = pair;

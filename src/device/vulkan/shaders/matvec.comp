@@ -7,9 +7,9 @@
 
 const uint STEP = IS_GATED ? 2 : 1, OUT_COLS = COLS / STEP;
 
-Piece locate(uint col, uint piece) {
+Run locate(uint col, uint run) {
     uint row = min(group_index() * OUT_COLS + col / STEP, cols - 1);
-    return Piece(col % STEP == 0 ? row_address(w, row) : row_address(up, row), piece, 1);
+    return Run(col % STEP == 0 ? row_address(w, row) : row_address(up, row), run, 1);
 }
 
 void main() {

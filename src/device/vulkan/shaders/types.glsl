@@ -1,7 +1,6 @@
 // One decoder for each type of stored weight. A row is cut into runs of 32 values, each of two parts.
-// A part is fetched and unpacked in separate calls, so that a kernel can work while it is on its way;
-// what neighbouring parts share, a compiler does once. A fetch may pass the end of a matrix by 160
-// bytes, for which every buffer has room.
+// A run is fetched and unpacked in separate calls, so that a kernel can work while it is on its way.
+// A fetch may pass the end of a matrix by 256 bytes, for which every buffer has room.
 #include "types_layout.glsl"
 #include "types_books.glsl"
 
@@ -37,7 +36,7 @@ Codes unpack_small_block(Packed p, uint part) {
     if (STORED == Q4_1 || STORED == Q5_1)
         c.minimum = -unpackHalf2x16(bits_of(p.factor)).y;
     if (STORED == Q5_0 || STORED == Q5_1)
-        c.bytes |= bits_to_bytes(bits_of(p.high)) << 4;
+        c.bytes |= bits_to_bytes(words_of(p.high).x >> 16 * part) << 4;
     if (STORED == Q8_0 || STORED == I8)
         c.bytes = words_of(p.codes) ^ 128 * ONES;
     if (STORED == I8)
@@ -48,7 +47,7 @@ Codes unpack_small_block(Packed p, uint part) {
         c = Codes(from_e2m1(words_of(p.codes), uvec4(4 * part)), uintBitsToFloat((bits_of(p.factor) & 0xFF) << 23) / 2, 0);
     if (STORED == NVFP4) {
         uint scale = bits_of(p.factor) >> 8 * part & 0xFF;
-        c.bytes = from_e2m1(words_of(p.codes).xyxy, uvec4(0, 0, 4, 4));
+        c.bytes = from_e2m1(part == 0 ? words_of(p.codes).xyxy : words_of(p.codes).zwzw, uvec4(0, 0, 4, 4));
         c.scale = scale == 0x7F ? 0 : from_e4m3(uvec4(scale & 0x7F)).x / 2;
     }
     return c;
@@ -159,10 +158,10 @@ uvec2 raised_pairs(uint bytes, uint bits) {
 
 // A column is four values.
 mat4 float_values(Packed p) {
-    uvec4 first = words_of(p.codes), second = words_of(p.high);
+    uvec4 first = words_of(p.codes), second = words_of(second_half(p.codes));
     if (STORED == F32)
-        return mat4(uintBitsToFloat(first), uintBitsToFloat(second), uintBitsToFloat(words_of(p.scales)),
-                    uintBitsToFloat(words_of(p.factor)));
+        return mat4(uintBitsToFloat(first), uintBitsToFloat(second), uintBitsToFloat(words_of(p.high)),
+                    uintBitsToFloat(words_of(second_half(p.high))));
     mat4 values;
     [[unroll]] for (uint i = 0; i < 4; i++) {
         uvec4 both = i < 2 ? first : second, bytes = bytes_of(first[i]);
@@ -184,13 +183,13 @@ mat4 values_of(Packed p, uint run, uint part) {
 
 // `k` is a multiple of 16.
 mat4 decode16(uvec2 row, uint k) {
-    return values_of(fetch(row, k / 32, k / 16 % 2), k / 32, k / 16 % 2);
+    return values_of(fetch_part(row, k / 32, k / 16 % 2), k / 32, k / 16 % 2);
 }
 
 // `k` is a multiple of 8.
 mat2x4 decode8(uvec2 row, uint k) {
     if (IS_FLOAT)
-        return mat2x4(float_values(fetch(advance(row, k * (format().bytes / 32)), 0, 0)));
+        return mat2x4(float_values(fetch(advance(row, k * (format().bytes / 32)), 0)));
     mat4 values = decode16(row, k / 16 * 16);
     return k % 16 == 0 ? mat2x4(values[0], values[1]) : mat2x4(values[2], values[3]);
 }

@@ -1,8 +1,7 @@
-// Where each type keeps the fields of sixteen values, and how they are fetched.
+// Where each type keeps the fields of a run, and how they are fetched.
 
 layout(constant_id = 2) const uint STORED = F32;
 layout(constant_id = 3) const bool ROWS_ARE_ALIGNED = false; // to 16 bytes; blocks need not say
-layout(constant_id = 16) const bool WIDE_LOADS = false;
 
 // In the order of value_type.
 const uint F8_E4M3 = 3, F8_E5M2 = 4, Q4_0 = 5, Q4_1 = 6, Q5_0 = 7, Q5_1 = 8, Q8_0 = 9, Q2_K = 10,
@@ -53,23 +52,19 @@ struct Places {
     uint codes, high, scales, factor, signs;
 };
 
-Places places_of(uint run, uint part) {
-    uint at = 16 * part;
+Places places_of(uint run) {
     switch (STORED) {
-    case F32:     return Places(4 * at, 4 * at + 16, 4 * at + 32, 4 * at + 48, 0);
-    case F16:
-    case BF16:    return Places(2 * at, 2 * at + 16, 0, 0, 0);
     case Q4_0:
+    case Q8_0:
     case IQ4_NL:  return Places(2, 0, 0, 0, 0);
     case Q4_1:    return Places(4, 0, 0, 0, 0);
-    case Q5_0:    return Places(6, 2 + 2 * part, 0, 0, 0);
-    case Q5_1:    return Places(8, 4 + 2 * part, 0, 0, 0);
-    case Q8_0:    return Places(2 + at, 0, 0, 0, 0);
-    case Q2_K:    return Places(16 + run / 4 * 32 + at, 0, 2 * run, 80, 0);
-    case Q3_K:    return Places(32 + run / 4 * 32 + at, at, 96, 0, 0);
-    case Q4_K:    return Places(16 + run / 2 * 32 + at, 0, 0, 0, 0);
-    case Q5_K:    return Places(48 + run / 2 * 32 + at, 16 + at, 0, 0, 0);
-    case Q6_K:    return Places(run / 4 * 64 + run % 2 * 32 + at, 128 + run / 4 * 32 + at, 192 + 2 * run, 208, 0);
+    case Q5_0:    return Places(6, 2, 0, 0, 0);
+    case Q5_1:    return Places(8, 4, 0, 0, 0);
+    case Q2_K:    return Places(16 + run / 4 * 32, 0, 2 * run, 80, 0);
+    case Q3_K:    return Places(32 + run / 4 * 32, 0, 96, 0, 0);
+    case Q4_K:    return Places(16 + run / 2 * 32, 0, 0, 0, 0);
+    case Q5_K:    return Places(48 + run / 2 * 32, 16, 0, 0, 0);
+    case Q6_K:    return Places(run / 4 * 64 + run % 2 * 32, 128 + run / 4 * 32, 192 + 2 * run, 208, 0);
     case IQ4_XS:  return Places(8 + 16 * run, 0, 0, 0, 0);
     case MXFP4:   return Places(1, 0, 0, 0, 0);
     case IQ1_S:   return Places(2 + 4 * run, 34 + 2 * run, 0, 0, 0);
@@ -79,72 +74,82 @@ Places places_of(uint run, uint part) {
     case IQ2_S:   return Places(2 + 4 * run, 66 + run, 74 + run, 0, 34 + 4 * run);
     case IQ3_XXS: return Places(2 + 8 * run, 0, 0, 0, 66 + 4 * run);
     case IQ3_S:   return Places(2 + 8 * run, 66 + run, 106 + run / 2, 0, 74 + 4 * run);
-    case NVFP4:   return Places(4 + 16 * run + 8 * part, 0, 0, 2 * run, 0);
-    default:      return Places(at, 0, 0, 0, 0);
+    case NVFP4:   return Places(4 + 16 * run, 0, 0, 2 * run, 0);
+    default:      return Places(0, 32, 64, 96, 0); // single numbers fill the fields in turn
     }
 }
 
-// Aligned words, with sixteen bytes of interest after the first `skip`.
+// How far the second part's `codes` and `high` lie after the first's. At 0 the parts share them.
+uint part_step() {
+    if (IS_FLOAT || STORED == I8)
+        return format().bytes / 2;
+    return STORED >= Q8_0 && STORED <= Q6_K ? 16 : 0;
+}
+
+// Aligned words, with up to 32 bytes of interest after the first `skip`.
 struct Span {
-    uvec4 low, high;
-    uint skip;
-    bool is_wide;
+    uvec4 first, second;
+    uint last, skip;
 };
 
 struct Packed {
     Span codes, high, scales, factor, signs;
 };
 
-layout(buffer_reference, buffer_reference_align = 4) readonly restrict buffer StoredWords { uint v[5]; };
-layout(buffer_reference, buffer_reference_align = 16) readonly restrict buffer StoredQuads { uvec4 v[2]; };
-
 uvec2 advance(uvec2 at, uint bytes) {
     uint carry, low = uaddCarry(at.x, bytes, carry);
     return uvec2(low, at.y + carry);
 }
 
-Span fetch_span(uvec2 at, bool is_wide) {
-    if (format().alignment == 16)
-        return Span(StoredQuads(at).v[0], uvec4(0), 0, false);
-    if (is_wide) {
-        StoredQuads quads = StoredQuads(uvec2(at.x & ~15u, at.y));
-        return Span(quads.v[0], quads.v[1], at.x % 16, true);
+Span fetch_span(uvec2 row, uint offset) {
+    if (format().alignment == 16) {
+        Quads quads = Quads(advance(row, offset));
+        return Span(quads.v[0], quads.v[1], 0, 0);
     }
-    StoredWords words = StoredWords(uvec2(at.x & ~3u, at.y));
-    return Span(uvec4(words.v[0], words.v[1], words.v[2], words.v[3]), uvec4(words.v[4]), at.x % 4, false);
+    uvec2 at = advance(row, offset);
+    Words w = Words(uvec2(at.x & ~3u, at.y));
+    return Span(uvec4(w.v[0], w.v[1], w.v[2], w.v[3]), uvec4(w.v[4], w.v[5], w.v[6], w.v[7]), w.v[8], at.x % 4);
 }
 
-Packed fetch(uvec2 row, uint run, uint part) {
-    uvec2 block = advance(row, run / format().runs * format().bytes);
-    Places at = places_of(run % format().runs, part);
-    return Packed(fetch_span(advance(block, at.codes), WIDE_LOADS && STORED < IQ1_S),
-                  fetch_span(advance(block, at.high), WIDE_LOADS && (STORED == Q3_K || STORED == Q6_K)),
-                  fetch_span(advance(block, at.scales), false), fetch_span(advance(block, at.factor), false),
-                  fetch_span(advance(block, at.signs), false));
+Packed fetch_part(uvec2 row, uint run, uint part) {
+    uint block = run / format().runs * format().bytes, own = block + part * part_step();
+    Places at = places_of(run % format().runs);
+    return Packed(fetch_span(row, own + at.codes), fetch_span(row, own + at.high), fetch_span(row, block + at.scales),
+                  fetch_span(row, block + at.factor), fetch_span(row, block + at.signs));
 }
 
-// Of a field that has whole words.
+// A whole run, for part_of.
+Packed fetch(uvec2 row, uint run) {
+    return fetch_part(row, run, 0);
+}
+
+Span second_half(Span s) {
+    return Span(s.second, uvec4(s.last), 0, s.skip);
+}
+
+Packed part_of(Packed whole, uint part) {
+    Packed p = whole;
+    if (part == 1 && part_step() > 0) {
+        p.codes = part_step() == 16 ? second_half(whole.codes) : part_step() == 32 ? whole.high : whole.scales;
+        p.high = part_step() == 16 ? second_half(whole.high) : whole.factor;
+    }
+    return p;
+}
+
+// The first sixteen bytes of a field that has whole words.
 uvec4 words_of(Span s) {
-    uvec4 low = s.low, high = s.high;
-    if (s.is_wide) {
-        bool by_two = (s.skip & 8) != 0, by_one = (s.skip & 4) != 0;
-        low = by_two ? uvec4(low.zw, high.xy) : low;
-        high.xy = by_two ? high.zw : high.xy;
-        low = by_one ? uvec4(low.yzw, high.x) : low;
-        high.x = by_one ? high.y : high.x;
-    }
     if (format().alignment >= 4)
-        return low;
-    uvec4 next = uvec4(low.yzw, high.x);
+        return s.first;
+    uvec4 next = uvec4(s.first.yzw, s.second.x);
     if (format().alignment == 2)
-        return (s.skip & 2) == 0 ? low : low >> 16 | next << 16;
-    uint shift = s.skip % 4 * 8;
-    return low >> shift | next << 1 << 31 - shift;
+        return s.skip == 0 ? s.first : s.first >> 16 | next << 16;
+    // A product, since a shift by 32 is not defined.
+    return (s.first >> 8 * s.skip) + next * (2u << 31 - 8 * s.skip);
 }
 
 // Of a field that lies within a word, in the low bits.
 uint bits_of(Span s) {
-    return s.low.x >> s.skip * 8;
+    return s.first.x >> 8 * s.skip;
 }
 
 uvec4 bytes_of(uint word) {
