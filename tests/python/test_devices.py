@@ -57,8 +57,9 @@ def test_a_real_device(files, name):
 def test_a_real_device_with_little_memory(deep_files, name):
     # The others hold staging buffers in the host's heap, or in a second one.
     sizes = {"heap": "4M" if name == "adreno830" else "2M", "allocation": "1088K"}
+    flags = [*VULKAN, "--tier", "dot"]  # matrices of other sizes would compile for a minute
     outcome = draw_rightly(
-        deep_files, *VULKAN, request=LARGER, devices=name, validated=True, **sizes
+        deep_files, *flags, request=LARGER, devices=name, validated=True, **sizes
     )
     assert_squeezed(outcome)
     assert outcome.warnings == []

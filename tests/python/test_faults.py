@@ -13,7 +13,7 @@ pytestmark = needs_shim
 
 CALLS = ["allocation", "pipeline", "submit"]
 PASSING = [f"{call}:N" for call in CALLS]
-PASSING += ["allocation:N:lost", "pipeline:N:unknown", "submit:N:lost", "submit:N:lost-later"]
+PASSING += ["allocation:N:lost-later", "pipeline:N:unknown", "submit:N:lost", "submit:N:lost-later"]
 LASTING = [f"{call}:N+" for call in CALLS] + ["submit:N+:lost"]
 PLAIN = ["--backend", "vulkan", "--tier", "plain"]
 STAGE = r"opening vulkan0|text encoder|diffusion model|VAE"
