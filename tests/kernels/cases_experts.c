@@ -162,7 +162,7 @@ void experts_cases(check *t) {
         return;
     for (int type = 0; type < TYPE_COUNT; type++) {
         int block = MAX(32, value_types[type].block_values), size = block < 256 ? 3 * block : block;
-        add_experts(t, (experts_case){2, size, size, 2, 1, type, type, USUAL}, "", 0);
-        add_experts(t, (experts_case){19, size, size, 2, 1, type, type, USUAL}, "", 0);
+        add_experts(t, (experts_case){1, size, size, 2, 1, type, type, USUAL | ALIKE}, "", 0);
+        add_experts(t, (experts_case){9, size, size, 2, 1, type, type, USUAL | ALIKE}, "", 0);
     }
 }

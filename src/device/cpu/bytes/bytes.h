@@ -30,7 +30,8 @@ enum { RUN_WORDS = RUN / 4 };
 typedef struct {
     int bits, centre;
     bool has_offsets;
-    int parts; // of a run, each with a scale of its own: 1 or 2
+    int parts;          // of a run, each with a scale of its own: 1 or 2
+    bool is_transposed; // each 16 values of a row, as a square
 } code_format;
 
 typedef struct {

@@ -11,11 +11,21 @@ typedef struct {
 
 _Static_assert(sizeof(byte_panel) <= sizeof(float[STRIP_ROOM]), "a panel fits its room");
 
+static void transpose_squares(int32_t words[RUN_WORDS]) {
+    uint8_t bytes[RUN], *to = (uint8_t *)words;
+    memcpy(bytes, words, sizeof bytes);
+#pragma GCC unroll 32
+    for (int i = 0; i < RUN; i++)
+        to[i] = bytes[i / 16 * 16 + i % 4 * 4 + i / 4 % 4];
+}
+
 static void round_runs(value_type weights, const float *values, int runs, uint8_t *to) {
     code_format f = byte_type_of(weights)->format;
     for (rounded_run *run = (rounded_run *)to; runs-- > 0; run++, values += RUN) {
         int halves[2];
         run->scale = round_to_bytes(values, (uint8_t *)run->words, halves);
+        if (f.is_transposed)
+            transpose_squares(run->words);
         halves[0] += f.parts == 1 ? halves[1] : 0;
         for (int part = 0; part < 2; part++) {
             if (f.has_offsets)
@@ -102,12 +112,12 @@ ALWAYS_INLINE void multiply_tiles(panel_pass *p, code_format f) {
 
 #define LOOP(bits, has_offsets, parts)                                                             \
     static void multiply_##bits##_##has_offsets##_##parts(panel_pass *p) {                         \
-        multiply_tiles(p, (code_format){bits, 0, has_offsets, parts});                             \
+        multiply_tiles(p, (code_format){bits, 0, has_offsets, parts, false});                      \
     }
 EACH_LOOP(LOOP)
 
 #define LOOP_ROW(bits, has_offsets, parts)                                                         \
-    {{bits, 0, has_offsets, parts}, multiply_##bits##_##has_offsets##_##parts},
+    {{bits, 0, has_offsets, parts, false}, multiply_##bits##_##has_offsets##_##parts},
 static const struct {
     code_format format;
     void (*multiply)(panel_pass *p);

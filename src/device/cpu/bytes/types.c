@@ -100,7 +100,8 @@ ALWAYS_INLINE void read_nvfp4(weight_rows w, run_sink *to) {
         }
 #pragma GCC unroll 8
         for (int k = 0; k < RUN_WORDS; k++)
-            run.codes[k] = look_up(fp4_levels, bits_of(words[k / 4 * 2 + k % 2], k / 2 % 2 * 4, 4, 0));
+            run.codes[k] =
+                look_up(fp4_levels, bits_of(words[k / 4 * 2 + k % 2], k / 2 % 2 * 4, 4, 0));
         give(to, &run);
     }
 }
@@ -220,20 +221,20 @@ ALWAYS_INLINE void read_iq4_xs(weight_rows w, run_sink *to) {
 }
 
 #define EACH_TYPE(X)                                                                               \
-    X(q4_0, TYPE_Q4_0, 1, 18, 4, 8, false, 1)                                                      \
-    X(q4_1, TYPE_Q4_1, 1, 20, 4, 0, true, 1)                                                       \
-    X(q5_0, TYPE_Q5_0, 1, 22, 5, 16, false, 1)                                                     \
-    X(q5_1, TYPE_Q5_1, 1, 24, 5, 0, true, 1)                                                       \
-    X(q8_0, TYPE_Q8_0, 1, 34, 8, SIGNED_CENTRE, false, 1)                                          \
-    X(iq4_nl, TYPE_IQ4_NL, 1, 18, 8, SIGNED_CENTRE, false, 1)                                      \
-    X(mxfp4, TYPE_MXFP4, 1, 17, 5, FP4_CENTRE, false, 1)                                           \
-    X(nvfp4, TYPE_NVFP4, 2, 36, 5, FP4_CENTRE, false, 2) \
-    X(q2_k, TYPE_Q2_K, K_RUNS, 84, 2, 0, true, 2)                                                  \
-    X(q3_k, TYPE_Q3_K, K_RUNS, 110, 3, 4, false, 2)                                                \
-    X(q4_k, TYPE_Q4_K, K_RUNS, 144, 4, 0, true, 1)                                                 \
-    X(q5_k, TYPE_Q5_K, K_RUNS, 176, 5, 0, true, 1)                                                 \
-    X(q6_k, TYPE_Q6_K, K_RUNS, 210, 6, 32, false, 2)                                               \
-    X(iq4_xs, TYPE_IQ4_XS, K_RUNS, 136, 8, SIGNED_CENTRE, false, 1)
+    X(q4_0, TYPE_Q4_0, 1, 18, 4, 8, false, 1, false)                                               \
+    X(q4_1, TYPE_Q4_1, 1, 20, 4, 0, true, 1, false)                                                \
+    X(q5_0, TYPE_Q5_0, 1, 22, 5, 16, false, 1, false)                                              \
+    X(q5_1, TYPE_Q5_1, 1, 24, 5, 0, true, 1, false)                                                \
+    X(q8_0, TYPE_Q8_0, 1, 34, 8, SIGNED_CENTRE, false, 1, false)                                   \
+    X(iq4_nl, TYPE_IQ4_NL, 1, 18, 8, SIGNED_CENTRE, false, 1, false)                               \
+    X(mxfp4, TYPE_MXFP4, 1, 17, 5, FP4_CENTRE, false, 1, false)                                    \
+    X(nvfp4, TYPE_NVFP4, 2, 36, 5, FP4_CENTRE, false, 2, false)                                    \
+    X(q2_k, TYPE_Q2_K, K_RUNS, 84, 2, 0, true, 2, false)                                           \
+    X(q3_k, TYPE_Q3_K, K_RUNS, 110, 3, 4, false, 2, false)                                         \
+    X(q4_k, TYPE_Q4_K, K_RUNS, 144, 4, 0, true, 1, false)                                          \
+    X(q5_k, TYPE_Q5_K, K_RUNS, 176, 5, 0, true, 1, false)                                          \
+    X(q6_k, TYPE_Q6_K, K_RUNS, 210, 6, 32, false, 2, false)                                        \
+    X(iq4_xs, TYPE_IQ4_XS, K_RUNS, 136, 8, SIGNED_CENTRE, false, 1, false)
 
 EACH_TYPE(FUNCTIONS)
 
