@@ -44,7 +44,8 @@ TYPES = [
 @pytest.mark.validated
 @pytest.mark.parametrize("case", peer.CASES)
 def test_logits(device, language_file, measured, case):
-    device.skip_if_software_unless(case == ("llama" if device.tier == "matrix" else "qwen35moe"))
+    # lavapipe takes over half a minute to compile the `matrix` tier of any one model.
+    device.skip_if_software_unless((device.tier, case) == ("plain", "qwen35moe"))
     file = language_file(*peer.CASES[case])
     tokens = text(file.model, peer.LENGTH)
     rows, _ = run_language(device, file, score(tokens[:-3]), *stepwise(tokens, len(tokens) - 2))
