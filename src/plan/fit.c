@@ -89,7 +89,8 @@ static void measure(fitter *t, int dev_index) {
         const plan *p = f->plans.items[i];
         remembered memory = p->lowered.memory[dev_index];
         int64_t pages = divide_up(t->options->remembered_tokens, PAGE_TOKENS);
-        need->cache = MAX(need->cache, memory.state_bytes + pages * memory.page_bytes);
+        need->cache = MAX(need->cache,
+                          t->options->sequences * memory.state_bytes + pages * memory.page_bytes);
         need->work += total_bytes(&p->on[dev_index].own);
         grow_to_hold(&shared, &p->on[dev_index].shared, t->err);
         grow_to_hold(&all, &p->on[dev_index].own, t->err);

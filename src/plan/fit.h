@@ -11,7 +11,7 @@ typedef struct {
     // computing on the CPU. There go the first layers' experts, and then the first layers.
     bool spills_to_host;
     int host_layers, host_expert_layers; // at least
-    int remembered_tokens;               // of one sequence, to leave room for
+    int remembered_tokens, sequences;    // to leave room for
 } fit_options;
 
 // Bytes of one device.

@@ -39,9 +39,10 @@ void runner_unload(runner *r) {
     r->home = NULL;
 }
 
-void runner_make_room(runner *r, int tokens) {
+void runner_make_room(runner *r, int tokens, int sequences) {
     runner_unload(r);
     r->options.remembered_tokens = tokens;
+    r->options.sequences = sequences;
     r->is_fitted = false;
 }
 

@@ -44,7 +44,7 @@ void runner_prepare(runner *r, error *err);
 void runner_run(runner *r, const run_order *order, error *err);
 
 // Unloads, so as to be fitted again with room for this many remembered tokens.
-void runner_make_room(runner *r, int tokens);
+void runner_make_room(runner *r, int tokens, int sequences);
 
 // Gives back all that it holds on its devices.
 void runner_unload(runner *r);

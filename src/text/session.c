@@ -99,7 +99,8 @@ static void place(session *s, const site *where, const session_options *options,
         .host_layers =
             options->device_layers < 0 ? 0 : MAX(with_output - options->device_layers, 0),
         .host_expert_layers = MAX(options->host_expert_layers, 0),
-        .remembered_tokens = s->remembered_tokens};
+        .remembered_tokens = s->remembered_tokens,
+        .sequences = 1};
     s->runner = runner_create(where, "language model", fitting_options, err);
     pass_for(s, PASS_DECODE, 1, err);
     pass_for(s, PASS_PROMPT, s->facts.micro_batch, err);
@@ -189,7 +190,7 @@ bool session_recover(session *s, int attempt, error *trouble) {
     log_warning("%s; placing the model anew, and reading its %lld tokens again", trouble->message,
                 (long long)tokens);
     s->remembered_tokens = (int)MIN(tokens + tokens / 2, INT32_MAX);
-    runner_make_room(s->runner, s->remembered_tokens);
+    runner_make_room(s->runner, s->remembered_tokens, (int)s->sequences.count * 3 / 2);
     *trouble = (error){0};
     return true;
 }
