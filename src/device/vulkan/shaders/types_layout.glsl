@@ -161,7 +161,7 @@ uvec4 bits_to_bytes(uint bits) {
     return (uvec4(bits) >> uvec4(0, 4, 8, 12) & 15u) * 0x00204081u & ONES;
 }
 
-// The codes of sizes that are negated where a byte of `signs` is 1.
+// The codes of sizes that are negated where a byte of `signs` is 1. The centre is a power of two.
 uvec4 with_signs(uvec4 sizes, uvec4 signs) {
-    return (sizes ^ format().centre * ONES ^ signs * (2 * format().centre - 1)) + signs;
+    return (sizes ^ format().centre * ONES - signs) + signs;
 }
