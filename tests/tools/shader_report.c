@@ -176,6 +176,35 @@ static void add_sequences(const gpu *g, int rows, variant_list *list, error *err
     add_first_row(g, (step){OP_DELTA_NET, .delta = delta}, list, err);
 }
 
+static void add_experts(const gpu *g, int rows, variant_list *list, error *err) {
+    static const struct {
+        value_type type;
+        int width, hidden, experts, chosen;
+    } models[] = {{TYPE_Q4_K, 2048, 768, 128, 8},
+                  {TYPE_Q6_K, 2048, 512, 256, 8},
+                  {TYPE_IQ2_S, 2048, 768, 128, 8},
+                  {TYPE_MXFP4, 2880, 2880, 32, 4}};
+    for (size_t i = 0; i < COUNT(models); i++) {
+        int width = models[i].width, hidden = models[i].hidden, count = models[i].experts;
+        value_type type = models[i].type;
+        matrix x = activation_matrix(0, TYPE_F32, rows, width);
+        matrix up = {0, type_bytes(type, width), count * hidden, width, type};
+        matrix down = {0, type_bytes(type, hidden), count * width, hidden, type};
+        experts_step e = {.x = x,
+                          .logits = activation_matrix(0, TYPE_F32, rows, count),
+                          .gate.values = up,
+                          .up.values = up,
+                          .down.values = down,
+                          .out = x,
+                          .chosen = models[i].chosen,
+                          .hidden = hidden};
+        add_first_row(g, (step){OP_EXPERTS, .experts = e}, list, err);
+        product_step p = {.x.values = x, .w.values = up, .out = x};
+        if (rows <= MATVEC_ROWS)
+            add_first_row(g, (step){OP_MATVEC, .product = p}, list, err);
+    }
+}
+
 static PFN_vkGetPipelineExecutableStatisticsKHR statistics_function(void) {
     void *symbol = dlsym(dlopen("libvulkan.so.1", RTLD_NOW), "vkGetInstanceProcAddr");
     PFN_vkGetInstanceProcAddr find;
@@ -272,8 +301,11 @@ int main(int argc, char **argv) {
     if (!failed(&err))
         add_network(&g, ROLE_VAE, TYPE_F32, &list, &err);
     static const int tokens[] = {1, 8, 512};
-    for (size_t i = 0; i < COUNT(tokens) && !failed(&err); i++)
+    for (size_t i = 0; i < COUNT(tokens) && !failed(&err); i++) {
         add_sequences(&g, tokens[i], &list, &err);
+        add_experts(&g, tokens[i], &list, &err);
+    }
+    add_experts(&g, 2048, &list, &err);
     if (!failed(&err))
         print_report(&g, &list, only, &err);
 

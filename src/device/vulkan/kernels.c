@@ -13,6 +13,9 @@ enum { MATRIX_ATTENTION = CAN_MATRIX_F16 | CAN_MATRIX_F16_SUMS };
 #define PASS(name, op, reads_stored_weights)                                                       \
     {{#name, op, TYPE_F32, reads_stored_weights, false, false, false}, 0, &name##_shader,          \
      launch_##name, NULL, 0, 0, NULL}
+#define MATVEC(name, needs)                                                                        \
+    {{#name, OP_MATVEC, TYPE_F32, true, false, false, false}, needs, &name##_shader,               \
+     launch_matvec, NULL, 0, 0, NULL}
 
 static const gpu_kernel kernels[] = {
     KERNEL ("product_matrix_i8",        OP_PRODUCT,     TYPE_I8,   CAN_MATRIX_I8,    product_matrix_i8,   matrix_product,    fits_bytes,             4, 4),
@@ -44,8 +47,8 @@ static const gpu_kernel kernels[] = {
     KERNEL ("attention_matrix",         OP_ATTENTION,   TYPE_F16,  MATRIX_ATTENTION, attention_matrix,    matrix_attention,  NULL,                   8, 2),
     KERNEL ("attention_plain",          OP_ATTENTION,   TYPE_BF16, 0,                attention_plain,     plain_attention,   NULL,                   2, 1),
     VARIANT("attention_plain_3x1",      OP_ATTENTION,   TYPE_BF16, 0,                attention_plain,     plain_attention,   has_narrow_subgroups,   3, 1),
-    {{"matvec_int16", OP_MATVEC, TYPE_F32, true, false, false, false}, CAN_DOT, &matvec_int16_shader, launch_matvec, NULL, 0, 0, NULL},
-    PASS(matvec,     OP_MATVEC,     true),
+    MATVEC(matvec_int16, CAN_DOT),
+    MATVEC(matvec,       0),
     PASS(decode,     OP_DECODE,     true),
     PASS(quantise,   OP_QUANTISE,   true),
     PASS(filter,     OP_FILTER,     true),

@@ -72,7 +72,7 @@ static inline shader_matrix as_shader_scale(matrix m) {
                   : (shader_matrix){0};
 }
 
-// The constants of types.glsl.
+// The constants of types_layout.glsl.
 enum { CONSTANT_STORED = 2, CONSTANT_ROWS_ARE_ALIGNED };
 
 static inline bool has_aligned_rows(matrix m) {
@@ -99,7 +99,6 @@ typedef struct {
     int rows, depth;
     int64_t weight_rows; // of the whole launch
     bool is_gated, is_aligned, uses_dot;
-    const char *tag;
 } matvec_shape;
 
 // Sets the constants of types.glsl and matvec_sums.glsl, and returns a workgroup's output columns.

@@ -1,9 +1,8 @@
-// Mixtures of experts. A few rows take two passes of matrix-vector products. Many rows are sorted by
-// expert and multiplied in tiles. shaders/experts.glsl has the words.
+// Mixtures of experts. A few rows take two passes of matrix-vector products. Many rows are sorted
+// by expert and multiplied in tiles. shaders/experts.glsl has the words.
 #include <string.h>
 
 #include "device/vulkan/launch.h"
-#include "device/vulkan/tune.h"
 #include "shader_list.h"
 
 enum { THREADS = 256 };
@@ -108,14 +107,27 @@ static int launch_few(const abilities *a, const step *s, launch out[MAX_PASSES])
     up.result = down.source = at.hidden;
     up.choices = down.choices = at.choices;
 
-    matvec_shape shape = {e->gate.values, 1, e->x.cols, 2 * (int64_t)pair_count(e) * e->hidden, true, true, uses_dot(s, e->gate.values), "U"};
+    matvec_shape shape = {.w = e->gate.values,
+                          .rows = 1,
+                          .depth = e->x.cols,
+                          .weight_rows = 2 * (int64_t)pair_count(e) * e->hidden,
+                          .is_gated = true,
+                          .is_aligned = true,
+                          .uses_dot = uses_dot(s, e->gate.values)};
+    const shader *code = shape.uses_dot ? &experts_few_up_int16_shader : &experts_few_up_shader;
     int cols = set_matvec_shape(a, shape, &out[0]);
-    set_pass(&out[0], shape.uses_dot ? &experts_few_up_int16_shader : &experts_few_up_shader, up, pair_count(e) * divide_up(e->hidden, cols));
+    set_pass(&out[0], code, up, pair_count(e) * divide_up(e->hidden, cols));
 
-    shape = (matvec_shape){e->down.values, 1, e->chosen * e->hidden, (int64_t)e->x.rows * e->out.cols, false, true, uses_dot(s, e->down.values), "D"};
+    shape = (matvec_shape){.w = e->down.values,
+                           .rows = 1,
+                           .depth = e->chosen * e->hidden,
+                           .weight_rows = (int64_t)e->x.rows * e->out.cols,
+                           .is_aligned = true,
+                           .uses_dot = uses_dot(s, e->down.values)};
+    code = shape.uses_dot ? &experts_few_down_int16_shader : &experts_few_down_shader;
     cols = set_matvec_shape(a, shape, &out[1]);
-    set_pass(&out[1], shape.uses_dot ? &experts_few_down_int16_shader : &experts_few_down_shader, down, e->x.rows * divide_up(e->out.cols, cols));
-    return (int)tune("PASSES", 2);
+    set_pass(&out[1], code, down, e->x.rows * divide_up(e->out.cols, cols));
+    return 2;
 }
 
 // Many rows
@@ -141,10 +153,10 @@ static uint32_t tile_rows(const abilities *a, const step *s) {
     uint32_t mean = (uint32_t)divide_up(pair_count(&s->experts), s->experts.logits.cols);
     uint32_t wanted = mean <= 20 ? 32 : mean <= 40 ? 48 : mean <= 80 ? 96 : 128;
     if (!uses_matrices(s))
-        return tune("TR", MIN(wanted, MOST_PLAIN_ROWS));
+        return MIN(wanted, MOST_PLAIN_ROWS);
     if (a->limits.maxComputeSharedMemorySize < 48 << 10)
         wanted = MIN(wanted, SMALL_SHARED_ROWS);
-    return tune("TR", MIN(wanted, MOST_FRAGMENTS * a->m));
+    return MIN(wanted, MOST_FRAGMENTS * a->m);
 }
 
 // Each expert that has pairs may leave one tile part empty.
@@ -173,7 +185,8 @@ static tile_scratch lay_out_tiles(const abilities *a, const step *s, address nex
     // The products of down take the place of what the first half used.
     at.end = next;
     type = uses_matrices(s) ? TYPE_F16 : TYPE_F32;
-    at.products = take_rows(&at.end, pairs, type_bytes(type, round_up(e->out.cols, MATRIX_PAD)), type);
+    at.products =
+        take_rows(&at.end, pairs, type_bytes(type, round_up(e->out.cols, MATRIX_PAD)), type);
     type = operand_for(s, e->gate.values);
     at.x_operand = take_rows(&next, e->x.rows, operand_bytes(type, e->x.cols), type);
     at.hidden = take_rows(&next, pairs, type_bytes(TYPE_F32, e->hidden), TYPE_F32);
@@ -198,7 +211,13 @@ static void launch_operand(const abilities *a, parameters p, shader_matrix opera
     set_pass(out, &experts_operand_shader, p, is_x ? p.rows : p.rows * p.chosen);
 }
 
-enum { TILE_ROWS = FIRST_OWN_CONSTANT, TILE_COLS, TILE_RUNS, HELD_STEPS, ROWS_AT_ONCE = HELD_STEPS };
+enum {
+    TILE_ROWS = FIRST_OWN_CONSTANT,
+    TILE_COLS,
+    TILE_RUNS,
+    HELD_STEPS,
+    ROWS_AT_ONCE = HELD_STEPS
+};
 
 static void shape_matrix_tile(const abilities *a, const step *s, matrix w, launch *out) {
     enum { ROW_BYTES = 144 }; // of a tile two runs deep
@@ -209,7 +228,7 @@ static void shape_matrix_tile(const abilities *a, const step *s, matrix w, launc
                             constants[TILE_COLS] * ROW_BYTES + code_book_bytes(w.type);
     if (shared_bytes > a->limits.maxComputeSharedMemorySize)
         constants[TILE_RUNS] = 1;
-    constants[HELD_STEPS] = tune("HS", a->is_software ? 1 : 32 * constants[TILE_RUNS] / a->k);
+    constants[HELD_STEPS] = a->is_software ? 1 : 32 * constants[TILE_RUNS] / a->k;
     set_fragment_shape(a, s, out);
 }
 
@@ -217,7 +236,7 @@ static void shape_plain_tile(const abilities *a, parameters p, launch *out) {
     uint32_t *constants = out->key.constants;
     constants[0] = MAX(a->subgroup, a->is_software ? 16 : 128);
     constants[TILE_COLS] = 2 * constants[0];
-    constants[ROWS_AT_ONCE] = tune("RA", a->is_software ? 2 : p.source.type == TYPE_I8 ? 4 : 8);
+    constants[ROWS_AT_ONCE] = a->is_software ? 2 : p.source.type == TYPE_I8 ? 4 : 8;
 }
 
 static void launch_product(const abilities *a, const step *s, parameters p, matrix w, launch *out) {
@@ -236,6 +255,7 @@ static void launch_product(const abilities *a, const step *s, parameters p, matr
     set_pass(out, code, p, p.tile_count * across);
 }
 
+// Six passes: route and prepare x, sort, gate and up, prepare the hidden values, down, combine.
 static int launch_tiles(const abilities *a, const step *s, launch out[MAX_PASSES]) {
     const experts_step *e = &s->experts;
     tile_scratch at = lay_out_tiles(a, s, s->scratch.at);
@@ -261,7 +281,7 @@ static int launch_tiles(const abilities *a, const step *s, launch out[MAX_PASSES
     launch_product(a, s, product, e->down.values, &out[4]);
     set_simple_pass(&out[5], THREADS, at.products.type);
     set_pass(&out[5], &experts_combine_shader, down, down.rows * divide_up(down.cols, 4 * THREADS));
-    return (int)tune("PASSES", 6);
+    return 6;
 }
 
 // clang-format off
@@ -270,11 +290,11 @@ static int launch_tiles(const abilities *a, const step *s, launch out[MAX_PASSES
      launcher, accepts, 0, 0, scratch}
 
 const gpu_kernel expert_kernels[] = {
-    KERNEL("experts_few_int16", TYPE_F32, CAN_DOT, experts_few_up_int16, launch_few, has_few_pairs, few_scratch_bytes),
-    KERNEL("experts_few",    TYPE_F32, 0,              experts_few_up, launch_few,   has_few_pairs, few_scratch_bytes),
-    KERNEL("experts_matrix", TYPE_F16, CAN_MATRIX_F16, experts_matrix, launch_tiles, NULL,          tile_scratch_bytes),
-    KERNEL("experts_dot",    TYPE_I8,  CAN_DOT,        experts_dot,    launch_tiles, NULL,          tile_scratch_bytes),
-    KERNEL("experts_plain",  TYPE_F32, 0,              experts_plain,  launch_tiles, NULL,          tile_scratch_bytes),
+    KERNEL("experts_few_int16", TYPE_F32, CAN_DOT,        experts_few_up_int16, launch_few,   has_few_pairs, few_scratch_bytes),
+    KERNEL("experts_few",       TYPE_F32, 0,              experts_few_up,       launch_few,   has_few_pairs, few_scratch_bytes),
+    KERNEL("experts_matrix",    TYPE_F16, CAN_MATRIX_F16, experts_matrix,       launch_tiles, NULL,          tile_scratch_bytes),
+    KERNEL("experts_dot",       TYPE_I8,  CAN_DOT,        experts_dot,          launch_tiles, NULL,          tile_scratch_bytes),
+    KERNEL("experts_plain",     TYPE_F32, 0,              experts_plain,        launch_tiles, NULL,          tile_scratch_bytes),
     {.base.name = NULL},
 };
 // clang-format on

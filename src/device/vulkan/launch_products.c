@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "device/vulkan/launch.h"
-#include "device/vulkan/tune.h"
 #include "shader_list.h"
 
 // The constants of product.glsl and tile_loads.glsl.
@@ -99,9 +98,9 @@ int launch_matrix_product(const abilities *a, const step *s, launch out[MAX_PASS
 // The widest team whose workgroups a large card still runs all at once. Wide teams leave few steps
 // to wait for one after another; narrow ones share each workgroup's x among more weights.
 static uint32_t matvec_team(matvec_shape shape, uint32_t threads) {
-    enum { WIDEST = 64, NARROWEST = 8 };
+    enum { WIDEST = 64, NARROWEST = 8, MOST_GROUPS = 400 };
     uint32_t team = WIDEST;
-    while (team > NARROWEST && (shape.weight_rows * team / (2 * threads) > tune("GR", 400) ||
+    while (team > NARROWEST && (shape.weight_rows * team / (2 * threads) > MOST_GROUPS ||
                                 team / 2 >= divide_up(shape.depth, 32)))
         team /= 2;
     return team;
@@ -114,9 +113,8 @@ int set_matvec_shape(const abilities *a, matvec_shape shape, launch *out) {
         rows *= 2;
     // Runs of x take 20 KiB of shared memory at most, or less where there may be routing too.
     uint32_t most_runs = (!shape.uses_dot ? 128 : rows == 1 ? 192 : 256) / rows;
-    bool dn = shape.tag[0] == 'D';
-    uint32_t threads = tune(dn ? "DTH" : "TH", 256), team = MIN(tune(dn ? "DTE" : "TE", matvec_team(shape, threads)), most_runs);
-    uint32_t team_cols = tune(dn ? "DTC" : "TC", shape.weight_rows <= FEW_WEIGHT_ROWS && !shape.is_gated ? 1 : 2);
+    uint32_t threads = 256, team = MIN(matvec_team(shape, threads), most_runs);
+    uint32_t team_cols = shape.weight_rows <= FEW_WEIGHT_ROWS && !shape.is_gated ? 1 : 2;
     uint32_t chunk_runs = MIN(most_runs, (uint32_t)round_up(divide_up(shape.depth, 32), team));
     if (a->is_software) { // one small pipeline for all shapes
         threads = 32;
@@ -134,7 +132,6 @@ int set_matvec_shape(const abilities *a, matvec_shape shape, launch *out) {
     constants[TEAM_COLS] = team_cols;
     constants[CHUNK_RUNS] = chunk_runs;
     constants[IS_RAGGED] = shape.depth % 32 != 0;
-    constants[10] = tune("LA", 0);
     return (int)(threads / team * team_cols) / (shape.is_gated ? 2 : 1);
 }
 
@@ -146,8 +143,9 @@ int launch_matvec(const abilities *a, const step *s, launch out[MAX_PASSES]) {
                           .depth = depth_of(s),
                           .weight_rows = weight_rows(s),
                           .is_gated = p->up.values.rows > 0,
-                          .is_aligned = has_aligned_rows(p->w.values) && has_aligned_rows(p->up.values),
-                          .uses_dot = uses_dot(s, p->w.values), .tag = "M"};
+                          .is_aligned =
+                              has_aligned_rows(p->w.values) && has_aligned_rows(p->up.values),
+                          .uses_dot = uses_dot(s, p->w.values)};
     out->key.code = shape.uses_dot ? &matvec_int16_shader : &matvec_shader;
     out->groups = divide_up(p->out.cols, set_matvec_shape(a, shape, out));
     return 1;

@@ -33,7 +33,7 @@ struct Input {
     uint first_row, last_row, depth;
 };
 
-// Not a loop: NVIDIA's compiler then leaves the loop round it rolled, and its arrays in memory.
+// Not a loop, so that the loops round it are sure to be unrolled and their arrays to stay in registers.
 float lanes_sum(float value, uint lanes) {
     if (lanes > 1) value += subgroupShuffleXor(value, 1);
     if (lanes > 2) value += subgroupShuffleXor(value, 2);
@@ -79,17 +79,15 @@ void share_chunk(Input from, uint first_run) {
     }
 }
 
-Run next_runs[TEAM_COLS];
-Packed next_fetched[TEAM_COLS];
+Run runs[TEAM_COLS];
+Packed fetched[TEAM_COLS];
 
 void fetch_runs(uint run) {
     [[unroll]] for (uint c = 0; c < TEAM_COLS; c++) {
-        next_runs[c] = locate(thread_index() / TEAM * TEAM_COLS + c, run);
-        next_fetched[c] = fetch(next_runs[c].row, next_runs[c].index);
+        runs[c] = locate(thread_index() / TEAM * TEAM_COLS + c, run);
+        fetched[c] = fetch(runs[c].row, runs[c].index);
     }
 }
-
-layout(constant_id = 10) const bool LOOKS_AHEAD = false;
 
 // By the whole workgroup. The weights are asked for first, since they come from furthest away.
 void find_sums(Input from) {
@@ -104,17 +102,9 @@ void find_sums(Input from) {
         share_chunk(from, first);
         barrier();
         [[dont_unroll]] for (uint run = first + member; run < min(first + CHUNK_RUNS, count); run += TEAM) {
-            Run runs[TEAM_COLS];
-            Packed fetched[TEAM_COLS];
-            [[unroll]] for (uint c = 0; c < TEAM_COLS; c++) {
-                runs[c] = next_runs[c];
-                fetched[c] = next_fetched[c];
-            }
-            if (LOOKS_AHEAD && run + TEAM < count)
-                fetch_runs(run + TEAM);
             [[unroll]] for (uint c = 0; c < TEAM_COLS; c++)
                 multiply_run(fetched[c], runs[c].index, runs[c].factor, c, run - first, from.depth - 32 * run);
-            if (!LOOKS_AHEAD && run + TEAM < count)
+            if (run + TEAM < count)
                 fetch_runs(run + TEAM);
         }
     }
