@@ -120,6 +120,6 @@ stage_faults() {
 : "${1:?usage: scripts/test.sh STAGE...}"
 for stage; do
     echo "== $stage"
-    TIMEFORMAT="== $stage passed in %0R s, with %0U s + %0S s of CPU time"
+    TIMEFORMAT="== $stage took %0R s, with %0U s + %0S s of CPU time"
     time "stage_$stage"
 done
