@@ -64,7 +64,8 @@ stage_neon() {
     cmake --build "$build"
     local rows
     for rows in i8mm dotprod neon; do
-        qemu-aarch64 -cpu max -L /usr/aarch64-linux-gnu "$build/check_kernels" --only "_$rows"
+        qemu-aarch64 -cpu max -L /usr/aarch64-linux-gnu "$build/check_kernels" --brief \
+            --only "_$rows"
     done
 }
 

@@ -146,6 +146,7 @@ void experts_cases(check *t) {
         {70, 256, 96, 5, 2, TYPE_Q4_K, TYPE_Q8_0, USUAL | SHARED | PITCH | VIEWS},
         {70, 32, 32, 130, MAX_CHOSEN_EXPERTS, TYPE_Q8_0, TYPE_Q8_0, TIES | SCALES},
         {300, 96, 64, 9, 2, TYPE_MXFP4, TYPE_MXFP4, USUAL | BIASES | ALIKE},
+        {2101, 32, 32, 7, 2, TYPE_Q8_0, TYPE_Q8_0, TIES | SCALES},
         {300, 256, 256, 4, 1, TYPE_Q4_K, TYPE_Q4_K, USUAL},
     };
     if (t->is_timing) {

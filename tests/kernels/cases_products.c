@@ -239,7 +239,8 @@ void product_cases(check *t) {
         return;
     }
     if (rounds_x_to_bytes(t->kernel)) {
-        add_product(t, (product_case){200, 70, 608, BIAS | GATE | RESIDUAL | X_SCALES}, TYPE_Q8_0, 0);
+        add_product(t, (product_case){200, 70, 608, BIAS | GATE | RESIDUAL | X_SCALES}, TYPE_Q8_0,
+                    0);
         add_product(t, (product_case){97, 64, 1280, PAIR | W_SCALES | OUTLIERS}, TYPE_Q4_K, 0);
         add_each_stored_type(t, 15);
         return;

@@ -56,6 +56,7 @@ struct check {
     random_source random;
     bool is_timing;
     bool wants_all_types;
+    bool is_brief;           // leaves out the long cases of language steps, for an emulator
     bool counts_thread_time; // in place of the clock's, which other programs disturb
     error err;
 

@@ -9,7 +9,7 @@
 static const char usage[] =
     "usage: check_kernels [--backend NAME] [--tier TIER] [--mask FEATURES] [--threads N]\n"
     "                     [--only PART_OF_KERNEL_NAME] [--case PART_OF_CASE_NAME]\n"
-    "                     [--all-types] [--time] [--seed N]\n";
+    "                     [--all-types] [--brief] [--time] [--seed N]\n";
 
 static void (*const cases_of[OP_COUNT])(check *t) = {
     [OP_PRODUCT] = product_cases,
@@ -35,7 +35,7 @@ typedef struct {
     pumice_device_options device;
     const char *only_kernel, *only_case;
     unsigned long long seed;
-    bool wants_times, wants_all_types;
+    bool wants_times, wants_all_types, is_brief;
 } settings;
 
 typedef enum { PASSED, FAILED, SKIPPED, OUTCOMES } outcome;
@@ -58,11 +58,17 @@ static bool read_number(const char *text, unsigned long long *number) {
 
 static bool read_settings(int argc, char **argv, settings *s) {
     static const struct option options[] = {
-        {"backend", required_argument, NULL, 'b'}, {"tier", required_argument, NULL, 'r'},
-        {"mask", required_argument, NULL, 'm'},    {"threads", required_argument, NULL, 'j'},
-        {"only", required_argument, NULL, 'o'},    {"case", required_argument, NULL, 'c'},
-        {"seed", required_argument, NULL, 's'},    {"time", no_argument, NULL, 't'},
-        {"all-types", no_argument, NULL, 'a'},     {0},
+        {"backend", required_argument, NULL, 'b'},
+        {"tier", required_argument, NULL, 'r'},
+        {"mask", required_argument, NULL, 'm'},
+        {"threads", required_argument, NULL, 'j'},
+        {"only", required_argument, NULL, 'o'},
+        {"case", required_argument, NULL, 'c'},
+        {"seed", required_argument, NULL, 's'},
+        {"time", no_argument, NULL, 't'},
+        {"all-types", no_argument, NULL, 'a'},
+        {"brief", no_argument, NULL, 'f'},
+        {0},
     };
     *s = (settings){.program = argv[0], .only_kernel = "", .only_case = "", .seed = 1};
     unsigned long long threads = 0;
@@ -79,6 +85,8 @@ static bool read_settings(int argc, char **argv, settings *s) {
             s->only_case = optarg;
         else if (option == 't')
             s->wants_times = true;
+        else if (option == 'f')
+            s->is_brief = true;
         else if (option == 'a')
             s->wants_all_types = true;
         else if (option == '?' || !read_number(optarg, option == 's' ? &s->seed : &threads))
@@ -147,7 +155,8 @@ int main(int argc, char **argv) {
     }
     setvbuf(stdout, NULL, _IOLBF, BUFSIZ);
 
-    check t = {.only_case = s.only_case, .wants_all_types = s.wants_all_types};
+    check t = {
+        .only_case = s.only_case, .wants_all_types = s.wants_all_types, .is_brief = s.is_brief};
     t.dev = device_open(s.device.backend, &s.device, &t.err);
     if (t.dev && is_cpu(&t)) {
         pumice_device_options other = s.device;

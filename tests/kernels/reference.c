@@ -117,9 +117,12 @@ static expectation product_element(const step *s, x_row x, int col) {
 static void expect_product(check *t, const step *s, int row, int first, int last,
                            expectation *want) {
     const matrix *x = &s->product.x.values;
-    float *values = s->op == OP_CONVOLUTION ? NULL : normalised_row(t, x, row, &s->product.x_norm);
-    x_row entering = {row, values, values ? largest_magnitude(values, x->cols) : 0};
-    for (int col = first; col < last && !failed(&t->err); col++)
+    // A convolution's rows of x are not those of its output.
+    float *values = normalised_row(t, x, s->op == OP_CONVOLUTION ? 0 : row, &s->product.x_norm);
+    if (!values)
+        return;
+    x_row entering = {row, values, largest_magnitude(values, x->cols)};
+    for (int col = first; col < last; col++)
         want[col] = product_element(s, entering, col);
     free(values);
 }

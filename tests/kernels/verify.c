@@ -7,7 +7,7 @@
 
 #include "check.h"
 
-enum { SPOT_ROWS = 12, SPOT_ROWS_OF_EXPERTS = 2, SPOT_COLS = 8 };
+enum { SPOT_ROWS = 12, SPOT_ROWS_OF_EXPERTS = 2, SPOT_COLS = 8, BRIEF_FLOPS = 7000000 };
 
 bool complain(const check *t, const check_case *c, const char *format, ...) {
     printf("FAIL %s, case '%s': ", t->kernel->name, c->name);
@@ -228,6 +228,13 @@ void run_cases(check *t) {
     t->cases.count = 0;
 }
 
+static bool is_left_out(const check *t, const check_case *c) {
+    const step *s = &c->on_device;
+    bool is_language = s->op == OP_EXPERTS || s->op == OP_CACHED_ATTENTION || s->op == OP_DELTA_NET;
+    bool is_long = is_language && fmax(c->extras.flops, step_flops(s)) > BRIEF_FLOPS;
+    return !strstr(c->name, t->only_case) || (t->is_brief && is_long);
+}
+
 __attribute__((format(printf, 4, 0))) static void
 queue_case(check *t, step s, case_extras extras, const char *format, va_list arguments) {
     s.op = t->kernel->op;
@@ -235,7 +242,7 @@ queue_case(check *t, step s, case_extras extras, const char *format, va_list arg
     check_case made = {.on_device = s, .on_host = s, .extras = extras};
     vsnprintf(made.name, sizeof made.name, format, arguments);
 
-    if (!failed(&t->err) && strstr(made.name, t->only_case) &&
+    if (!failed(&t->err) && !is_left_out(t, &made) &&
         t->dev->backend->accepts(t->dev, t->kernel, &s)) {
         int floats = (int)divide_up(device_scratch_bytes(t->dev, &s), sizeof(float));
         if (floats)

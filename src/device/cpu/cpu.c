@@ -248,11 +248,11 @@ static program *cpu_record(device *dev, const step *steps, size_t count, error *
 // Only the calling thread asks whether to stop. It makes the step that it is in the last, and the
 // barrier which ends that step brings the news to the others.
 struct run_state {
-    const device *dev;
-    error *err;
-    _Atomic size_t last_step; // SIZE_MAX until the run is cancelled
-    _Alignas(64) size_t current_step;
+    _Alignas(64) size_t current_step; // written often, so kept from the line that all threads read
     double next_ask;
+    error *err;
+    _Alignas(64) const device *dev;
+    _Atomic size_t last_step; // SIZE_MAX until the run is cancelled
 };
 
 bool is_stopping(const workspace *space) {

@@ -40,6 +40,11 @@ function(cpu_bytes name tier)
     cpu_objects(${name} ${tier} "${sources}" "${ARGN}")
     target_compile_definitions(pumice_cpu_${name}
         PRIVATE MULTIPLIER=${name} MULTIPLIER_HEADER="${name}.h")
+    if(PUMICE_SANITIZE)
+        # A copy of each loop for each type would take minutes to instrument.
+        target_compile_definitions(pumice_cpu_${name} PRIVATE "ALWAYS_INLINE=static inline")
+        target_compile_options(pumice_cpu_${name} PRIVATE -O0)
+    endif()
 endfunction()
 
 cpu_tier(c)

@@ -38,7 +38,7 @@ static void fetch_rows(const query_block *b, cache_side side, int first, int cou
     cached_rows rows = cached_rows_at(b->step, b->place, side, b->key_head, first);
     for (int key = 0; key < count; key++)
         for (int i = 0; i < size; i += LANES)
-            store(to[key] + i, load_cached(rows, !rows.scales, key * size + i));
+            store(to[key] + i, load_cached(rows, b->step->cache_type == TYPE_F16, key * size + i));
     for (int key = count; key % TILE_ROWS; key++)
         copy_padded(to[key], NULL, 0, size);
 }

@@ -43,7 +43,7 @@ int64_t cached_attention_shared_floats(const step *s) {
 // A tile that passes the block's end repeats its last key.
 ALWAYS_INLINE void score_tile(token_space *w, const key_block *b, bool is_f16, int head, int key) {
     vec held[TILE_HEADS][TILE_KEYS] = {0};
-    for (int i = 0; i < b->size; i += LANES)
+    for (int i = 0; i < b->size; i += LANES) {
 #pragma GCC unroll 4
         for (int k = 0; k < TILE_KEYS; k++) {
             vec numbers = load_cached(b->keys, is_f16, MIN(key + k, b->count - 1) * b->size + i);
@@ -51,6 +51,7 @@ ALWAYS_INLINE void score_tile(token_space *w, const key_block *b, bool is_f16, i
             for (int h = 0; h < TILE_HEADS; h++)
                 held[h][k] = multiply_add(numbers, load(w->queries[head + h] + i), held[h][k]);
         }
+    }
 #pragma GCC unroll 4
     for (int h = 0; h < TILE_HEADS; h++)
 #pragma GCC unroll 4

@@ -33,7 +33,7 @@ static void store_cached(cached_rows to, const float *values, int size) {
 void store_token(const cached_attention_step *a, int row, int key_head) {
     const token_place *place = place_at(&a->places, row);
     int size = a->head_size;
-    float key[MAX_CACHED_HEAD_SIZE];
+    float key[MAX_CACHED_HEAD_SIZE] = {0};
     prepare_head(a, row, row_at(&a->k, row) + key_head * size, &a->k_norm, key);
     store_cached(cached_rows_at(a, place, KEYS, key_head, place->position), key, size);
     store_cached(cached_rows_at(a, place, VALUES, key_head, place->position),

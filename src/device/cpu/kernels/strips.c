@@ -118,12 +118,13 @@ static void fill_panel(const strip *s, float_panel *p, int first_output, int k, 
 ALWAYS_INLINE void multiply_rows(const strip *s, const float_panel *p, int first_row, int rows,
                                  int output, int k, int count) {
     vec held[TILE_ROWS][2] = {0};
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count; i++) {
 #pragma GCC unroll 8
         for (int r = 0; r < rows; r++)
             for (int v = 0; v < 2; v++)
                 held[r][v] = multiply_add(p->lines[i][v], splat(values_of(s, first_row + r)[k + i]),
                                           held[r][v]);
+    }
 #pragma GCC unroll 8
     for (int r = 0; r < rows; r++)
         for (int v = 0; v < 2; v++) {

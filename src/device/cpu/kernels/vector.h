@@ -5,7 +5,9 @@
 
 #include VECTOR_LAYER
 
+#ifndef ALWAYS_INLINE
 #define ALWAYS_INLINE static inline __attribute__((always_inline))
+#endif
 
 typedef uint32_t uvec __attribute__((vector_size(sizeof(vec))));
 typedef float vec_in_memory __attribute__((vector_size(sizeof(vec)), aligned(4)));
@@ -93,7 +95,7 @@ static inline ivec larger_whole(ivec a, ivec b) {
 // finite if a value is not. `sums` receives those of each half.
 ALWAYS_INLINE float round_to_bytes(const float *values, uint8_t *to, int sums[2]) {
     // As whole numbers, magnitudes keep their order, and NaN is the largest.
-    ivec peak = (ivec)splat(0x1p-100F);
+    ivec peak = (ivec)splat(0x1p-60F);
     for (int i = 0; i < BYTE_RUN; i += LANES)
         peak = larger_whole((ivec)load(values + i) & INT32_MAX, peak);
 #pragma GCC unroll 4
