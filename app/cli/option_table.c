@@ -14,7 +14,8 @@ static const option_row device_rows[] = {
     {"--tier", "NAME", "The highest tier of kernels to use (default: the device's best)",
      TEXT(files.devices.tier), .key = "tier"},
     {"--mask-features", "LIST",
-     "Features to leave unused: bf16, f16, int16, large-shared, transfer-queue, unified-memory",
+     "Features to leave unused: bf16, f16, int16, bytes, large-shared, transfer-queue, "
+     "unified-memory",
      STORED(KIND_LIST, files.devices.mask), .key = "mask-features"},
     {"--precision", "NAME",
      "Products in 16 bits or more, in 8, or in 8 where the weights are (default: auto)",
