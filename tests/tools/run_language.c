@@ -95,7 +95,8 @@ static void print_warning(pumice_log_level level, const char *line, void *contex
 }
 
 int main(int count, char **arguments) {
-    pumice_device_options devices = {.precision = getenv("PUMICE_TEST_PRECISION")};
+    pumice_device_options devices = {.precision = getenv("PUMICE_TEST_PRECISION"),
+                                     .cache_folder = getenv("XDG_CACHE_HOME")};
     session_options options = {.cache_type = TYPE_F16, .device_layers = -1};
     const char *cache = "f16";
     const struct {
