@@ -98,7 +98,7 @@ struct graph {
     bool *is_used;    // for each of the network's weights
     bool is_tolerant; // 16 bits are enough for any activation
     bool is_delicate; // its precision matters more than its speed
-    bool may_round_x; // in products with weights stored in blocks, as matvecs and experts may
+    bool may_round_x; // in products with weights stored in blocks, as experts may
     node poison;
 };
 

@@ -76,9 +76,9 @@ static step product_shape(const device *dev, const node_plan *p) {
         s.op = OP_MATVEC;
     } else {
         s.product.allows_8_bits = allows_8_bits(dev, t->b);
-        s.product.allows_rounded_x = t->graph->may_round_x && t->b->kind == NODE_WEIGHT &&
-                                     value_types[t->b->stored->type].block_values > 1;
     }
+    s.product.allows_rounded_x = t->graph->may_round_x && t->b->kind == NODE_WEIGHT &&
+                                 value_types[t->b->stored->type].block_values > 1;
     return s;
 }
 

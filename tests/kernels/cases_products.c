@@ -262,6 +262,7 @@ static void time_matvec(check *t, product_case c, value_type type) {
     shape all = {type, c.outputs * extras.distinct, c.depth, STORED};
     p.w = random_weights(t, all, NO_SCALE, 1 / sqrtf((float)c.depth));
     p.w.values.rows = c.outputs;
+    p.allows_rounded_x = true;
     add_case_with(t, (step){.product = p}, extras, "true size %dx%dx%d %s%s", c.rows, c.outputs,
                   c.depth, value_types[type].name, c.options & X_NORM ? " x-norm" : "");
 }

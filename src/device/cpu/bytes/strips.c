@@ -183,6 +183,10 @@ static bool is_allowed(const step *s) {
     return s->product.allows_rounded_x;
 }
 
+static bool is_allowed_matvec(const step *s) {
+    return is_allowed(s) && matvec_fits(s);
+}
+
 #define ROW(kind, operation)                                                                       \
     .base = {.name = QUOTE(MULTIPLIED(kind)),                                                      \
              .op = (operation),                                                                    \
@@ -192,7 +196,7 @@ static bool is_allowed(const step *s) {
 
 const cpu_kernel MULTIPLIED(kernels)[] = {
     {ROW(product, OP_PRODUCT), .shared_floats = byte_product_floats, .accepts = is_allowed},
-    {ROW(matvec, OP_MATVEC), .accepts = matvec_fits},
+    {ROW(matvec, OP_MATVEC), .accepts = is_allowed_matvec},
     {ROW(experts, OP_EXPERTS), .shared_floats = byte_experts_floats},
     {.run = NULL},
 };
