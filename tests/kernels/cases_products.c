@@ -155,7 +155,9 @@ static int depth_for(value_type type, int at_least) {
 
 static void add_each_stored_type(check *t, int rows) {
     static const int options[] = {BIAS, W_SCALES | PAIR, VIEWS | RESIDUAL, W_SCALE | BIAS};
-    for (int type = 0; type < TYPE_COUNT; type++) {
+    // Each type is a pipeline, and the cases of OP_DECODE cover every decoder.
+    int stride = is_software_gpu(t) && !t->wants_all_types ? 3 : 1;
+    for (int type = 0; type < TYPE_COUNT; type += stride) {
         product_case c = {rows, 37, depth_for(type, 601), options[type % COUNT(options)]};
         add_product(t, c, type, type);
     }

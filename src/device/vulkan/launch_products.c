@@ -114,7 +114,9 @@ int set_matvec_shape(const abilities *a, matvec_shape shape, launch *out) {
     // Runs of x take 20 KiB of shared memory at most, or less where there may be routing too.
     uint32_t most_runs = (!shape.uses_dot ? 128 : rows == 1 ? 192 : 256) / rows;
     uint32_t threads = 256, team = MIN(matvec_team(shape, threads), most_runs);
-    uint32_t team_cols = shape.weight_rows <= FEW_WEIGHT_ROWS && !shape.is_gated ? 1 : 2;
+    bool is_small = shape.weight_rows <= FEW_WEIGHT_ROWS && !shape.is_gated;
+    bool is_short_of_registers = rows == MATVEC_ROWS && !shape.uses_dot;
+    uint32_t team_cols = is_small || is_short_of_registers ? 1 : 2;
     uint32_t chunk_runs = MIN(most_runs, (uint32_t)round_up(divide_up(shape.depth, 32), team));
     if (a->is_software) { // one small pipeline for all shapes
         threads = 32;

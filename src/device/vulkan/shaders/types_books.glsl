@@ -16,14 +16,17 @@ const uvec4 IQ1_BOOK[] = {ENTRIES_1024(0), ENTRIES_1024(1024)}, IQ2_XXS_BOOK[] =
             IQ2_XS_BOOK[] = {ENTRIES_512(2304)}, IQ2_S_BOOK[] = {ENTRIES_1024(2816)},
             IQ3_XXS_BOOK[] = {ENTRIES_256(3840)}, IQ3_S_BOOK[] = {ENTRIES_512(4096)};
 
+// Without the copy, the optimiser gives a book a form that RADV keeps in each thread's own memory.
+#define RETURN_ENTRIES(name) { uvec4 copy[name.length()] = name; return copy[i]; }
+
 uvec4 eight_entries(uint i) {
     switch (STORED) {
-    case IQ2_XXS: return IQ2_XXS_BOOK[i];
-    case IQ2_XS:  return IQ2_XS_BOOK[i];
-    case IQ2_S:   return IQ2_S_BOOK[i];
-    case IQ3_XXS: return IQ3_XXS_BOOK[i];
-    case IQ3_S:   return IQ3_S_BOOK[i];
-    default:      return IQ1_BOOK[i];
+    case IQ2_XXS: RETURN_ENTRIES(IQ2_XXS_BOOK)
+    case IQ2_XS:  RETURN_ENTRIES(IQ2_XS_BOOK)
+    case IQ2_S:   RETURN_ENTRIES(IQ2_S_BOOK)
+    case IQ3_XXS: RETURN_ENTRIES(IQ3_XXS_BOOK)
+    case IQ3_S:   RETURN_ENTRIES(IQ3_S_BOOK)
+    default:      RETURN_ENTRIES(IQ1_BOOK)
     }
 }
 
