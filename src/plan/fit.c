@@ -290,8 +290,7 @@ static void spill(fitter *t, const layer_table *layers) {
     f->host_layers = MIN(t->options->host_layers, layers->count);
     f->host_expert_layers = MIN(t->options->host_expert_layers, expert_layers);
     while (!failed(t->err)) {
-        share_layers(layers, f->needs, host, f->host_layers, f->host_expert_layers,
-                     f->where.device_of);
+        share_layers(layers, f, host);
         lend_experts(t, layers);
         compile(t);
         int overfull = first_overfull(f);
@@ -350,7 +349,7 @@ void fit(fitting *f, const site *s, const tensor_list *outputs, const fit_option
         spill(&t, &layers);
     } else if (!failed(err)) {
         if (f->where.device_of)
-            share_layers(&layers, f->needs, s->device_count, 0, 0, f->where.device_of);
+            share_layers(&layers, f, s->device_count);
         if (options->spills_to_host)
             compile(&t);
         else

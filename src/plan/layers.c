@@ -58,29 +58,45 @@ void layer_table_free(layer_table *t) {
     free(t->is_expert);
 }
 
-void share_layers(const layer_table *t, const device_need *needs, int device_count, int host_layers,
-                  int host_expert_layers, uint8_t *device_of) {
+// GPUs share as their room does. A CPU among them is the slowest by far, and takes a quarter, or
+// what would leave them less than a quarter of their room to work in.
+static void find_shares(const fitting *f, int device_count, double total, double *shares) {
+    double room = 0;
+    for (int i = 0; i < device_count; i++)
+        room += f->where.devices[i]->reads_host_memory ? 0 : (double)f->needs[i].room;
+    bool has_cpu = false;
+    for (int i = 0; i < device_count; i++)
+        has_cpu = has_cpu || f->where.devices[i]->reads_host_memory;
+    double on_gpus = has_cpu ? 0.75 * MIN(total, room) : total;
+    for (int i = 0; i < device_count; i++)
+        shares[i] = f->where.devices[i]->reads_host_memory
+                        ? total - on_gpus
+                        : on_gpus * (double)f->needs[i].room / MAX(room, 1);
+}
+
+void share_layers(const layer_table *t, fitting *f, int device_count) {
+    int host_layers = f->host_layers, host_expert_layers = f->host_expert_layers;
+    uint8_t *device_of = f->where.device_of;
     const network *net = t->net;
-    double total = 0, room = 0;
+    double total = 0, shares[MAX_SITE_DEVICES] = {0};
     for (size_t i = 0; i < net->weight_count; i++) {
         int layer = t->layer_of[i];
         bool is_on_host = layer < host_layers || (t->is_expert[i] && layer < host_expert_layers);
         device_of[i] = (uint8_t)(is_on_host && layer >= 0 ? device_count : 0);
         total += is_on_host ? 0 : (double)weight_bytes(&net->weights[i]);
     }
-    for (int dev_index = 0; dev_index < device_count; dev_index++)
-        room += (double)needs[dev_index].room;
+    find_shares(f, device_count, total, shares);
 
     // A layer goes to the device in whose share its middle falls.
     int dev_index = 0;
-    double placed = 0, share_end = (double)needs[0].room;
+    double placed = 0, share_end = shares[0];
     for (int layer = host_layers; layer < t->count; layer++) {
         double bytes = 0;
         for (size_t i = 0; i < net->weight_count; i++)
             if (t->layer_of[i] == layer && device_of[i] != device_count)
                 bytes += (double)weight_bytes(&net->weights[i]);
-        while (dev_index + 1 < device_count && (placed + bytes / 2) * room > share_end * total)
-            share_end += (double)needs[++dev_index].room;
+        while (dev_index + 1 < device_count && placed + bytes / 2 > share_end)
+            share_end += shares[++dev_index];
         placed += bytes;
         for (size_t i = 0; i < net->weight_count; i++)
             if (t->layer_of[i] == layer && device_of[i] != device_count)

@@ -14,10 +14,9 @@ typedef struct {
 layer_table find_layers(const tensor_list *outputs, error *err);
 void layer_table_free(layer_table *t);
 
-// The host is the device after the last of `device_count`. The layers that are not its own are
-// shared between the others in order, as their room is.
-void share_layers(const layer_table *t, const device_need *needs, int device_count, int host_layers,
-                  int host_expert_layers, uint8_t *device_of);
+// Fills f->where.device_of. The host is the device after the last of `device_count`, and has the
+// layers and experts that the fitting gives it. The others share the rest, in order.
+void share_layers(const layer_table *t, fitting *f, int device_count);
 
 // `to` is as `from`, but with each layer's experts where the rest of that layer is.
 void join_experts_to_layers(const layer_table *t, const uint8_t *from, uint8_t *to);

@@ -28,7 +28,7 @@ void overlap_small_products(lowering *l) {
     for (size_t i = l->hoisted_count; i < l->steps.count; i++) {
         const product_step *own = &steps[i].product;
         if (steps[i].op != OP_PRODUCT || (int64_t)own->out.rows * own->out.cols > SMALL_PRODUCT ||
- own->out.cols > MOST_COLUMNS)
+            own->out.cols > MOST_COLUMNS)
             continue;
         size_t decoding = i;
         while (decoding > l->hoisted_count && is_decoding(l, &steps[decoding - 1]))

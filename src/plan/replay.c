@@ -32,7 +32,8 @@ static void move_bytes(const plan *p, address at, void *bytes, int64_t size, boo
         device_read(place.dev, place.memory, place.offset, bytes, size, err);
 }
 
-static void copy_rows(char *to, int64_t to_stride, const char *from, int64_t from_stride, int rows) {
+static void copy_rows(char *to, int64_t to_stride, const char *from, int64_t from_stride,
+                      int rows) {
     for (int row = 0; row < rows; row++)
         memcpy(to + row * to_stride, from + row * from_stride, (size_t)MIN(to_stride, from_stride));
 }

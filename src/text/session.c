@@ -52,7 +52,7 @@ static const pass *pass_for(session *s, pass_kind kind, int count, error *err) {
     pass made = write_pass(s, kind, rows, err);
     pass *added = failed(err) ? NULL : LIST_ADD(&s->passes, err);
     runner_add(s->runner, made.output, err);
-    if (failed(err)) {
+    if (!added || failed(err)) {
         s->passes.count -= added != NULL;
         graph_free(made.graph);
         return NULL;

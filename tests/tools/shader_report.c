@@ -81,7 +81,6 @@ static void open_compiler(gpu *g, const pumice_device_options *options, error *e
                        .info = g->abilities.info,
                        .largest_buffer = INT32_MAX,
                        .narrow_type = TYPE_BF16};
-    g->base.info.memory = INT64_MAX;
     g->logical = create_logical_device(&g->abilities, err);
     pipelines_open(g, err);
 }
@@ -127,15 +126,18 @@ static void add_network(gpu *g, network_role role, value_type type, variant_list
                         error *err) {
     synthetic_kind kind = role == ROLE_VAE ? SYNTHETIC_FLUX1_DECODER : SYNTHETIC_Z_IMAGE;
     checkpoint *file = checkpoint_synthetic(kind, type, role == ROLE_VAE ? 0 : 2, err);
-    module m = {file ? checkpoint_network(file, role, err) : NULL, &g->base};
+    const network *net = file ? checkpoint_network(file, role, err) : NULL;
+    const arrangement whole = {{&g->base}, .device_count = 1};
     latent_shape latent = {z_image_family.channels, LATENT_SIDE, LATENT_SIDE};
     static const precision precisions[] = {PRECISION_EXACT, PRECISION_FAST};
     for (size_t i = 0; i < COUNT(precisions) && !failed(err); i++) {
         g->base.precision = precisions[i];
-        stage s = role == ROLE_VAE ? decoder_compile(m, latent, err)
-                                   : denoiser_compile(m, latent, TEXT_ROWS, err);
-        if (!failed(err))
-            add_steps(g, s.plan, list, err);
+        stage s = role == ROLE_VAE ? decoder_stage(net, latent, err)
+                                   : denoiser_stage(net, latent, TEXT_ROWS, err);
+        plan *p = plan_compile(&whole, s.output, err);
+        if (p)
+            add_steps(g, p, list, err);
+        plan_free(p);
         stage_free(&s);
     }
     checkpoint_close(file);
