@@ -90,7 +90,7 @@ typedef struct {
     bool is_verbose, has_color;
     const char *log_level;
     bool wants_help, wants_reference, wants_version, wants_device_names;
-    char idle_flags[1024]; // those given that change nothing, for the log
+    char idle_flags[2048]; // those given that change nothing, for the log
     struct owned_text *owned;
 } settings;
 

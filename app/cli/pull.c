@@ -68,16 +68,23 @@ static void check_free_space(const char *folder, const download *jobs, int count
                needed, folder, available);
 }
 
+static bool is_in_git(const download *job) {
+    return strlen(job->facts.checksum) == GIT_DIGITS;
+}
+
+static const char *checksum_name(const download *job) {
+    return is_in_git(job) ? "SHA-1" : "SHA-256";
+}
+
 static bool has_checksum(int descriptor, const download *job, pumice_error *err) {
     if (failed(err))
         return false;
-    bool is_git_object = strlen(job->facts.checksum) == GIT_DIGITS;
-    say(SAY_INFO, "checking its %s", is_git_object ? "SHA-1" : "SHA-256");
+    say(SAY_INFO, "checking its %s", checksum_name(job));
     uint8_t *block = malloc(BLOCK_BYTES), digest[SHA256_DIGITS / 2] = {0};
     EVP_MD_CTX *context = EVP_MD_CTX_new();
     bool is_working = block && context &&
-                      EVP_DigestInit_ex(context, is_git_object ? EVP_sha1() : EVP_sha256(), NULL);
-    if (is_working && is_git_object) {
+                      EVP_DigestInit_ex(context, is_in_git(job) ? EVP_sha1() : EVP_sha256(), NULL);
+    if (is_working && is_in_git(job)) {
         char header[32];
         snprintf(header, sizeof header, "blob %" PRIu64, job->facts.size);
         is_working = EVP_DigestUpdate(context, header, strlen(header) + 1);
@@ -125,8 +132,8 @@ static void run_download(const download *job, pumice_error *err) {
         return;
     if (!is_right) {
         unlink(job->part_path.text);
-        refuse(err, "%s arrived with the wrong SHA-256 and was deleted; try again",
-               name_of(job->path.text).text);
+        refuse(err, "%s arrived with the wrong %s and was deleted; try again",
+               name_of(job->path.text).text, checksum_name(job));
     } else if (rename(job->part_path.text, job->path.text) != 0) {
         refuse(err, "cannot write %s: %s", job->path.text, strerror(errno));
     }

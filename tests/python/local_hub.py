@@ -42,6 +42,9 @@ class Handler(BaseHTTPRequestHandler):
             self.answer(hub.status, body=b"<html>no</html>")
         elif hub.is_renamed and not self.path.startswith("/new/"):
             self.answer(307, {"Location": f"/new{self.path}"})
+        elif name.endswith(".json"):  # git holds these itself
+            blob = hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
+            self.send_content(hub, hub.damage(content), wanted, {"ETag": f'"{blob}"'})
         elif hub.is_mirror:
             self.send_content(hub, content, wanted, {"ETag": hub.etag or etag})
         else:

@@ -144,7 +144,12 @@ def test_the_reference_page_is_in_step():
 
 
 def test_every_flag_of_the_peer_has_one_row():
-    text = re.sub(r"### (Benchmark|Language|Chat|Sampling of|Perplexity).*?(?=###|$)", "", succeed("--help-markdown"), flags=re.DOTALL)
+    text = re.sub(
+        r"### (Benchmark|Language|Chat|Sampling of|Perplexity).*?(?=###|$)",
+        "",
+        succeed("--help-markdown"),
+        flags=re.DOTALL,
+    )
     flags = re.findall(r"`(-[\w-]+)`(?=.* \| .* \| )", text)
     assert [flag for flag in PEER_FLAGS if flag not in flags] == []
     assert len(flags) == len(set(flags))

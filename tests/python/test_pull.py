@@ -6,12 +6,16 @@ import signal
 import socket
 import subprocess
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from local_hub import LocalHub, address
+from oracles.containers import Tensor, write_split_gguf
+from oracles.language_sizes import gguf_metadata, gguf_shapes
 from programs import BUILD
+from puppet import HYBRID, write_puppet
 
 MODEL, ENCODER, VAE = KLEIN = [
     "flux-2-klein-4b.safetensors",
@@ -57,7 +61,7 @@ def refusal(hub, *arguments, **environment):
 
 
 def kept(hub):
-    return {path.name: path.read_bytes() for path in hub.models.glob("[!.]*")}
+    return {path.name: path.read_bytes() for path in hub.models.rglob("[!.]*.*")}
 
 
 def assert_complete(hub):
@@ -100,12 +104,45 @@ def test_a_set_arrives_under_its_published_names_once(hub):
 def test_every_listed_set_can_be_pulled_and_shared_files_come_once(hub):
     rows = succeed(hub, "pull").partition("\n\n")[0].splitlines()[1:]
     names = [row.split()[0] for row in rows]
-    assert names == ["sample", "klein-4b", "klein-base-4b", "klein-9b", "z-image-turbo", "z-image"]
+    pictures = ["sample", "klein-4b", "klein-base-4b", "klein-9b", "z-image-turbo", "z-image"]
+    assert names[:6] == pictures and {"smollm2-135m", "qwen3-4b", "gpt-oss-20b"} < set(names)
     assert hub.requests == []
     for name in names:
         succeed(hub, "pull", name)
-    assert sorted(request.name for request in hub.downloads()) == sorted(kept(hub))
+    fetched = [request.name for request in hub.requests if request.method == "GET"]
+    assert sorted(set(fetched)) == sorted(kept(hub))
+    assert len(hub.downloads()) == len({request.name for request in hub.downloads()})
     assert succeed(hub, "pull").count("nothing") == len(names)
+
+
+def test_a_split_language_model_is_pulled_and_opened_by_its_name(hub, tmp_path):
+    model = replace(HYBRID, vocabulary=64)
+    tensors = {name: Tensor("F32", shape) for name, shape in gguf_shapes(model).items()}
+    parts = write_split_gguf(
+        tmp_path / "Qwen3.5-122B-A10B-Q4_K_M", tensors, gguf_metadata(model), 3
+    )
+    hub.files = {part.name: part.read_bytes() for part in parts}
+    assert "pumice chat" in succeed(hub, "pull", "qwen3.5-122b-a10b")
+    assert kept(hub) == hub.files
+    flags = ["-p", "2", "-n", "0", "-dev", "none", "--log-level", "warn"]
+    assert "pp2" in succeed(hub, "bench", "-m", "Qwen3.5-122B-A10B", *flags)
+
+
+def test_chat_downloads_only_if_told_to_and_keeps_its_output_clean(hub, tmp_path):
+    hub.files = {"Qwen3-4B-Q4_K_M.gguf": write_puppet(tmp_path / "m", ["Hello."]).read_bytes()}
+    flags = ["chat", "-m", "qwen3-4b", "-p", "Hi", "-dev", "none"]
+    assert "--yes" in refusal(hub, *flags) and "pull" in refusal(hub, *flags, "--yes", "--offline")
+    assert hub.requests == []
+    assert start(hub, *flags, "--yes").communicate(timeout=60)[0] == "Hello.\n"
+
+
+def test_a_folders_small_files_are_checked_by_their_ids_in_git(hub):
+    succeed(hub, "pull", "smollm2-135m")
+    config = hub.models / "SmolLM2-135M-Instruct" / "config.json"
+    assert config.read_bytes() == hub.content(config.name)
+    config.unlink()
+    hub.damage = lambda content: content[::-1]
+    assert "wrong SHA-1" in refusal(hub, "pull", "smollm2-135m") and not config.exists()
 
 
 def test_an_unknown_name_lists_the_sets(hub):
