@@ -189,6 +189,8 @@ static void take_turn(chat *c, const char *given, pumice_error *err) {
         char *line = read_message(c->chosen->reads_many_lines, err);
         if (line)
             take_line(c, line, err);
+        else if (c->has_terminal && !failed(err))
+            fputc('\n', stderr);
         c->is_over = c->is_over || feof(stdin) || ferror(stdin) || ferror(stdout);
         free(line);
     }

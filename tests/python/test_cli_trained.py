@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from huggingface_hub import snapshot_download
 
-from programs import BUILD, run
+from programs import BUILD, F32_CPU, run
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEXT = """\
@@ -59,7 +59,7 @@ def test_conversations_in_one_batch_keep_apart_and_survive_a_cancelled_prompt(fo
 
 
 def perplexity(model, text, *flags):
-    return run(BUILD / "pumice", "perplexity", "-m", model, "-f", text, "-dev", "none", *flags)
+    return run(BUILD / "pumice", "perplexity", "-m", model, "-f", text, *F32_CPU.flags(), *flags)
 
 
 @pytest.mark.parametrize("adds_begin", [False, True])
@@ -78,7 +78,7 @@ def test_perplexity_is_the_peers(folder, tmp_path, measured, adds_begin):
     )
     ours, peers = (float(found[1]), float(found[2])), PEER_PERPLEXITY[adds_begin]
     measured(f"{ours[0] / peers[0] - 1:+.2%}")
-    assert ours == pytest.approx(peers, rel=0.005)
+    assert ours == pytest.approx(peers, rel=0.001)
 
 
 def test_perplexity_needs_two_contexts_of_text(folder, tmp_path):
