@@ -1,6 +1,7 @@
 #include "plan/fit.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/host_memory.h"
 #include "plan/layers.h"
@@ -159,8 +160,8 @@ static bool may_stream(const fitter *t) {
 
 static bool fits_resident(fitter *t, size_t rung) {
     arrangement *where = &t->f->where;
-    free(where->keeping);
-    where->keeping = NULL;
+    if (where->keeping)
+        memset(where->keeping, WEIGHT_RESIDENT, t->net->weight_count);
     int pieces = MAX(rungs[rung].pieces, MIN(t->options->least_pieces, MOST_PIECES));
     where->pieces = (piece_limits){rung ? divide_up(t->largest_value, pieces) : 0,
                                    t->largest_image / rungs[rung].kept};
@@ -207,7 +208,8 @@ static bool fits_streamed(fitter *t) {
         bool is_short = allocated_bytes(f, i) > f->needs[i].room;
         resident[i] = keeps_no_weights(t, i) ? 0 : is_short ? spare - lead : -1;
     }
-    f->where.keeping = NEW(uint8_t, t->net->weight_count, t->err);
+    if (!f->where.keeping)
+        f->where.keeping = NEW(uint8_t, t->net->weight_count, t->err);
     for (int tries = STREAMING_TRIES; tries-- > 0;) {
         compile_streamed(t, resident);
         int i = first_overfull(f);

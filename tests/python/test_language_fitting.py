@@ -24,7 +24,7 @@ def on_vulkan(file, tmp_path):
     def on_vulkan(flags, *actions, **shim):
         out = tmp_path / "out"
         words = ["--backend", "vulkan", "--tier", "plain", *flags.split(), file.path, out]
-        env = environment(devices="rx6950xt", **shim)
+        env = environment(devices="rx6950xt,rx6950xt", **shim)
         result = run(BUILD / "run_language", *words, *actions, env=env)
         assert result.returncode == 0, result.stderr
         return np.fromfile(out, "<f4").reshape(-1, file.model.vocabulary), result.stderr
@@ -38,6 +38,16 @@ def test_vulkan_spills_what_it_has_no_room_for(file, on_vulkan):
     rows, log = on_vulkan(flags, evaluate(tokens[:-1]), advance({0: tokens[-1]}))
     assert "no room for the whole language model" in log and "on the CPU" in log
     assert worst_error(rows, file.wanted(tokens)[-2:]) < TOLERANCE
+
+
+def test_vulkan_shares_layers_between_two_devices(file, on_vulkan, tmp_path):
+    tokens, report = text(file.model, 17), tmp_path / "report.json"
+    actions = [evaluate(tokens[:-1]), advance({0: tokens[-1]})]
+    rows, log = on_vulkan("--backend vulkan0&vulkan1 --micro-batch 16", *actions, report=report)
+    assert not log
+    assert worst_error(rows, file.wanted(tokens)[-2:]) < TOLERANCE
+    first, second = (heaps[0] for heaps in json.loads(report.read_text())["peak"])
+    assert 0.3 < first / second < 3
 
 
 def test_vulkan_borrows_the_hosts_experts_for_a_long_prompt(file, on_vulkan):
