@@ -54,7 +54,7 @@ void fitting_clear(fitting *f) {
     free(f->where.keeping);
     free(f->for_many_rows.device_of);
     free(f->for_many_rows.keeping);
-    *f = (fitting){0};
+    memset(f, 0, sizeof *f);
 }
 
 const arrangement *arrangement_for(const fitting *f, tensor output) {
