@@ -13,12 +13,14 @@ enum {
     VIEWS = 1 << 6,
     ALIKE = 1 << 7, // all rows choose the same experts
     TIES = 1 << 8,
-    NANS = 1 << 9, // in every third row
+    NANS = 1 << 9,   // in every third row
+    LARGE = 1 << 10, // x and the hidden values pass the largest F16
     USUAL = X_NORM | RESIDUAL,
 };
 
-static const char *const option_names[] = {"x-norm", "residual", "shared", "biases", "pitch",
-                                           "scales", "views",    "alike",  "ties",   "nans"};
+static const char *const option_names[] = {"x-norm", "residual", "shared", "biases",
+                                           "pitch",  "scales",   "views",  "alike",
+                                           "ties",   "nans",     "large"};
 
 typedef struct {
     int rows, width, hidden, experts, chosen;
@@ -89,7 +91,7 @@ static void add_experts(check *t, experts_case c, const char *title, int choice)
     shape rows = {TYPE_F32, c.rows, c.width, place};
     experts_step e = {
         .chosen = c.chosen, .hidden = c.hidden, .pitch = c.hidden * (c.options & PITCH ? 2 : 1)};
-    e.x = random_matrix(t, rows, 0, c.options & X_NORM ? 3 : 1);
+    e.x = random_matrix(t, rows, 0, c.options & LARGE ? 1e5F : c.options & X_NORM ? 3 : 1);
     if (c.options & X_NORM)
         e.x_norm = (norm){random_matrix(t, (shape){TYPE_F32, 1, c.width, PADDED}, 1, 0.3F), 1};
     case_extras extras = {0};
@@ -148,6 +150,7 @@ void experts_cases(check *t) {
         {300, 96, 64, 9, 2, TYPE_MXFP4, TYPE_MXFP4, USUAL | BIASES | ALIKE},
         {2101, 32, 32, 7, 2, TYPE_Q8_0, TYPE_Q8_0, TIES | SCALES},
         {300, 256, 256, 4, 1, TYPE_Q4_K, TYPE_Q4_K, USUAL},
+        {2, 256, 256, 4, 2, TYPE_Q4_K, TYPE_Q4_K, LARGE},
     };
     if (t->is_timing) {
         time_experts(t);
