@@ -101,7 +101,7 @@ stage_lanes() {
 }
 
 pytest_of() {
-    scripts/on-lavapipe.sh --shim $python -m pytest -q tests/python -k "$1"
+    scripts/on-lavapipe.sh --shim $python -m pytest -q --durations=12 tests/python -k "$1"
 }
 
 shim_tests="(test_faults.py or test_devices.py)"

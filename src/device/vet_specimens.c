@@ -34,7 +34,8 @@ static void product(const order *o, step *s) {
                                 .gate = floats(1, WIDTH),
                                 .residual = floats(o->rows, WIDTH),
                                 .out = floats(o->rows, WIDTH),
-                                .allows_8_bits = o->k->is_8_bit};
+                                .allows_8_bits = o->k->is_8_bit,
+                                .allows_rounded_x = o->k->reads_stored_weights};
     if (s->op == OP_MATVEC) {
         s->product.x = (scaled_matrix){.values = floats(o->rows, WIDTH)};
         s->product.x_norm = (norm){floats(1, WIDTH), 1e-6F};

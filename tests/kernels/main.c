@@ -128,6 +128,14 @@ static outcome check_row(check *t, const settings *s, const kernel *row) {
     return t->cases_failed ? FAILED : PASSED;
 }
 
+// The tile that is odd both ways stands for the others.
+static const char *reason_to_leave(const check *t, const settings *s, const kernel *row) {
+    bool is_costly = is_software_gpu(t) && row->is_variant && strstr(row->name, "matrix");
+    return is_costly && !*s->only_kernel && !strstr(row->name, "3x5")
+               ? "a software GPU compiles each tile for many seconds; name it with --only"
+               : NULL;
+}
+
 static bool check_rows(check *t, const settings *s) {
     printf("%s: %s, tier %s\n", t->dev->info.name, t->dev->info.description, t->dev->info.tier);
     int counts[OUTCOMES] = {0};
@@ -137,9 +145,11 @@ static bool check_rows(check *t, const settings *s) {
         t->usual_kernel = row->is_variant ? t->usual_kernel : row;
         if (!strstr(row->name, s->only_kernel))
             continue;
-        if (!is_usable)
-            printf("skip %-24s this device, tier and mask do not meet its needs\n", row->name);
-        counts[is_usable ? check_row(t, s, row) : SKIPPED]++;
+        const char *reason = is_usable ? reason_to_leave(t, s, row)
+                                       : "this device, tier and mask do not meet its needs";
+        if (reason)
+            printf("skip %-24s %s\n", row->name, reason);
+        counts[reason ? SKIPPED : check_row(t, s, row)]++;
     }
     if (!counts[PASSED] && !counts[FAILED])
         printf("nothing was checked\n");

@@ -4,6 +4,7 @@ PUMICE_TEST_DEVICES lists BACKEND[:TIER[:MASK[:PRECISION]]] entries.
 """
 
 import os
+import signal
 from functools import cache
 from pathlib import Path
 
@@ -15,6 +16,10 @@ from programs import DEVICES
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+# A job in the background starts with these ignored, and the programs under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 def pytest_configure(config):

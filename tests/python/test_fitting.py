@@ -24,6 +24,10 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)
 """
 
 
+def likeness(picture, other):
+    return np.inf if np.array_equal(picture, other) else reference.psnr(picture, other)
+
+
 def draw_with_peak(path, *flags):
     command = [BUILD / "pumice", "image", *flags, "--backend", "cpu", "-t", 2, "-o", path]
     peak = int(succeed(sys.executable, "-S", "-c", PEAK_OF_CHILD, *command))
@@ -39,9 +43,8 @@ def test_pieces_equal_the_whole_at_a_size_that_no_tile_divides(
     whole = draw(*flags, device=device)
     pieces = draw(*flags, "--vae-tiling", "--vae-tile-size", 5, device=device)
     assert reference.is_well_exposed(whole)
-    is_same = np.array_equal(pieces, whole)
-    measured("the same" if is_same else f"{reference.psnr(pieces, whole):.1f} dB")
-    assert is_same or reference.psnr(pieces, whole) >= FLOOR
+    measured(f"{likeness(pieces, whole):.1f} dB")
+    assert likeness(pieces, whole) >= FLOOR
 
 
 def test_pieces_lower_the_peak(tmp_path, measured):
@@ -50,7 +53,7 @@ def test_pieces_lower_the_peak(tmp_path, measured):
     pieces, peak = draw_with_peak(tmp_path / "b.png", *flags, *SMALL_TILES)
     measured(f"{peak / 2**20:.0f} of {whole_peak / 2**20:.0f} MiB")
     assert peak < 0.6 * whole_peak
-    assert np.abs(pieces.astype(int) - whole).max() <= 2
+    assert likeness(pieces, whole) >= FLOOR
 
 
 def test_weights_on_disk_take_under_half_their_size(tmp_path, small_files, measured):

@@ -115,7 +115,8 @@ int main(int count, char **arguments) {
     error err = {0};
     pumice_device_options options = {.tier = optional(arguments[TIER]),
                                      .mask = optional(arguments[MASK]),
-                                     .precision = getenv("PUMICE_TEST_PRECISION")};
+                                     .precision = getenv("PUMICE_TEST_PRECISION"),
+                                     .cache_folder = getenv("XDG_CACHE_HOME")};
     device *dev = device_open(arguments[BACKEND], &options, &err);
     checkpoint *file = checkpoint_open(arguments[MODEL], &err);
     bool is_check = strcmp(arguments[MODE], "check") == 0, has_run = false;
