@@ -33,8 +33,8 @@ typedef struct {
     const char *field;          // of a record
     const number_list *numbers; // NULL in a list of words
     const char *words;          // separated by commas; NULL if none are given
-    int usual_number;
     const char *usual_word;
+    int usual_number;
     int at;
 } axis;
 

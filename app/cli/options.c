@@ -328,7 +328,7 @@ void option_apply(const option_row *row, const char *flag, const char *value, se
                    value ? " " : "", value ? value : "");
         return;
     }
-    max_align_t discarded = {0};
+    static settings discarded; // has room for a field of any kind
     void *field = row->field ? (void *)((char *)chosen + row->field) : &discarded;
     store(row, flag, value, field, chosen, err);
     if (row->effect == EFFECT_IDLE)
