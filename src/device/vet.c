@@ -7,9 +7,9 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "device/cache_file.h"
 
 enum { MOST_LINES = 4096 };
 
@@ -22,11 +22,7 @@ typedef struct {
 typedef LIST(finding) findings;
 typedef LIST(trial) trials;
 
-static const char PASSED[] = "passed";
-
-static const char *cache_path(const device *dev, arena *pool, error *err) {
-    return dev->cache_stem ? arena_format(pool, err, "%s.trials-1.txt", dev->cache_stem) : NULL;
-}
+static const char PASSED[] = "passed", CACHE_KIND[] = "trials-1.txt";
 
 static bool parse_finding(char *line, finding *f) {
     char *text, *end = strchr(line, '\n');
@@ -43,9 +39,7 @@ static bool parse_finding(char *line, finding *f) {
 static findings read_findings(const device *dev) {
     findings known = {0};
     error ignored = {0};
-    arena pool = {0};
-    const char *path = cache_path(dev, &pool, &ignored);
-    FILE *file = path ? fopen(path, "re") : NULL;
+    FILE *file = cache_file_open(dev, CACHE_KIND);
     for (char line[256]; file && known.count < MOST_LINES && fgets(line, sizeof line, file);) {
         finding f, *added = parse_finding(line, &f) ? LIST_ADD(&known, &ignored) : NULL;
         if (added)
@@ -53,36 +47,20 @@ static findings read_findings(const device *dev) {
     }
     if (file)
         fclose(file);
-    arena_free(&pool);
     return known;
 }
 
-static void write_findings(const device *dev, const findings *known) {
-    error problem = {0};
-    arena pool = {0};
-    const char *path = cache_path(dev, &pool, &problem);
-    if (path) {
-        make_parents(path, &problem);
-        new_file file = file_create(path, &problem);
-        size_t first = known->count - MIN(known->count, MOST_LINES);
-        for (const finding *f = known->items + first;
-             f < known->items + known->count && !failed(&problem); f++)
-            fprintf(file.stream, "%016" PRIx64 " %s\n", f->fingerprint,
-                    *f->result.fault ? f->result.fault : PASSED);
-        file_finish(&file, &problem);
+static void write_findings(FILE *stream, const void *content) {
+    const findings *known = content;
+    for (size_t i = known->count - MIN(known->count, MOST_LINES); i < known->count; i++) {
+        const finding *f = &known->items[i];
+        fprintf(stream, "%016" PRIx64 " %s\n", f->fingerprint,
+                *f->result.fault ? f->result.fault : PASSED);
     }
-    if (failed(&problem))
-        log_debug("%s", problem.message);
-    arena_free(&pool);
 }
 
 void forget_verdicts(device *dev) {
-    error ignored = {0};
-    arena pool = {0};
-    const char *path = cache_path(dev, &pool, &ignored);
-    if (path)
-        remove(path);
-    arena_free(&pool);
+    cache_file_remove(dev, CACHE_KIND);
     dev->vetted_count = 0;
 }
 
@@ -178,7 +156,7 @@ static void try_all(device *dev, const trials *list, findings *known, error *err
             try_one(dev, referee, &list->items[i], known, err);
     device_close(referee);
     if (known->count > known_before)
-        write_findings(dev, known);
+        cache_file_replace(dev, CACHE_KIND, write_findings, known);
     log_debug("%s: %zu kernel trials took %.3f s, compiling included", dev->info.name,
               known->count - known_before, clock_seconds() - start);
 }

@@ -1,4 +1,4 @@
-// The ladder: finds the first arrangement under which a network's graphs fit their devices.
+// Finds the first arrangement under which a network's graphs fit their devices.
 #pragma once
 
 #include "plan/plan.h"

@@ -4,9 +4,9 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "base/file.h"
 #include "base/log.h"
 #include "base/memory.h"
+#include "device/cache_file.h"
 
 // A shape is timed if all its steps together do this much work. One of many rows and few columns
 // leaves most of a GPU idle, and takes long for its work. Kernels have just one tile for few rows.
@@ -69,17 +69,12 @@ static const finding *look_up(const findings *known, const finding *wanted) {
     return NULL;
 }
 
-static const char *cache_path(const device *dev, arena *pool, error *err) {
-    return arena_format(pool, err, "%s.tuning-1.txt", dev->cache_stem);
-}
+static const char CACHE_KIND[] = "tuning-1.txt";
 
-// A cache is disposable: what cannot be read or written is timed again another day.
 static findings read_findings(const device *dev) {
     findings known = {0};
     error ignored = {0};
-    arena pool = {0};
-    const char *path = cache_path(dev, &pool, &ignored);
-    FILE *file = path ? fopen(path, "re") : NULL;
+    FILE *file = cache_file_open(dev, CACHE_KIND);
     for (finding f; file && fscanf(file, "%95s %95s", f.shape, f.winner) == 2;) {
         finding *added = LIST_ADD(&known, &ignored);
         if (added)
@@ -87,22 +82,13 @@ static findings read_findings(const device *dev) {
     }
     if (file)
         fclose(file);
-    arena_free(&pool);
     return known;
 }
 
-static void write_findings(const device *dev, const findings *known) {
-    error problem = {0};
-    arena pool = {0};
-    const char *path = cache_path(dev, &pool, &problem);
-    make_parents(path, &problem);
-    new_file file = file_create(path ? path : "", &problem);
-    for (size_t i = 0; i < known->count && !failed(&problem); i++)
-        fprintf(file.stream, "%s %s\n", known->items[i].shape, known->items[i].winner);
-    file_finish(&file, &problem);
-    if (failed(&problem))
-        log_debug("%s", problem.message);
-    arena_free(&pool);
+static void write_findings(FILE *stream, const void *content) {
+    const findings *known = content;
+    for (size_t i = 0; i < known->count; i++)
+        fprintf(stream, "%s %s\n", known->items[i].shape, known->items[i].winner);
 }
 
 static void apply(const device *dev, const findings *known, step *steps, size_t count) {
@@ -199,7 +185,7 @@ void tuning_measure(device *dev, step *steps, size_t count, error *err) {
         to_beat = seconds[i] * LEAST_GAIN;
     }
     if (list.count && !failed(err))
-        write_findings(dev, &known);
+        cache_file_replace(dev, CACHE_KIND, write_findings, &known);
     apply(dev, &known, steps, count);
     free(seconds);
     free(list.items);

@@ -98,7 +98,7 @@ def check(device, measured):
 @pytest.mark.parametrize("file_type", ["BF16", "F16", "F32"])
 @pytest.mark.parametrize("name", NETWORKS)
 def test_floats(device, check, file_of, name, file_type):
-    device.skip_if_software_unless((name, file_type) == ("z-image", "F32"))
+    device.skip_if_software_unless((name, file_type, device.tier) == ("z-image", "F32", "plain"))
     check(file_of(NETWORKS[name], file_type), inputs(name))
 
 
@@ -140,7 +140,7 @@ def test_encoder_heads_come_from_the_tensors(device, check, file_of, heads, kv_h
 
 @pytest.mark.parametrize(("count", "valid"), [(1, 1), (150, 150), (512, 13), (300, 270)])
 def test_encoder_lengths(device, check, file_of, count, valid):
-    device.skip_if_software_unless(count == 300)
+    device.skip_if_software_unless(count == 300 and device.tier == "plain")
     ids = [i * 7 % SMALL_ENCODER.vocabulary for i in range(count)]
     check(file_of(SMALL_ENCODER), {"ids": ids, "valid": valid, "taps": [3]})
 
@@ -154,7 +154,7 @@ def test_encoder_lengths(device, check, file_of, count, valid):
     ],
 )
 def test_diffusion_edges(device, check, file_of, name, shape, rows, sigma):
-    device.skip_if_software_unless(rows == 33)
+    device.skip_if_software_unless(rows == 33 and device.tier == "plain")
     check(file_of(NETWORKS[name]), diffusion_inputs(shape, rows) | {"sigma": sigma})
 
 

@@ -19,6 +19,7 @@ typedef struct gpu_buffer {
     buffer_purpose purpose;
     VkBuffer handle;
     VkDeviceMemory memory;
+    int64_t held; // bytes of it, which are more than were asked for
     VkMemoryType type;
     int64_t start;   // the offset of base.at
     uint8_t *mapped; // at offset 0, if the host can reach it; coherent, unless for staging

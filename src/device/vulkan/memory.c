@@ -40,7 +40,7 @@ void measure_heaps(const gpu *g, memory_state heaps[VK_MAX_MEMORY_HEAPS]) {
 
     int64_t held[VK_MAX_MEMORY_HEAPS] = {0};
     for (const gpu_buffer *b = g->newest; b; b = b->older)
-        held[b->type.heapIndex] += b->base.size;
+        held[b->type.heapIndex] += b->held;
     for (uint32_t i = 0; i < a->memory.memoryHeapCount; i++) {
         VkDeviceSize size = a->memory.memoryHeaps[i].size;
         int64_t budget = (int64_t)(a->has_budget ? MIN(live.heapBudget[i], size) : size);
@@ -56,7 +56,7 @@ memory_state gpu_memory(device *dev) {
     memory_state heaps[VK_MAX_MEMORY_HEAPS] = {0}, total = {0};
     measure_heaps(g, heaps);
     for (const gpu_buffer *b = g->newest; b; b = b->older)
-        heaps[b->type.heapIndex].used -= b->purpose == FOR_PINNING ? b->base.size : 0;
+        heaps[b->type.heapIndex].used -= b->purpose == FOR_PINNING ? b->held : 0;
     for (uint32_t i = 0; i < a->memory.memoryHeapCount; i++) {
         if (a->device_heaps >> i & 1) {
             total.used += heaps[i].used;
@@ -75,7 +75,7 @@ static uint32_t types_with_room(const gpu *g, const gpu_buffer *b) {
     for (uint32_t i = 0; i < a->memory.memoryTypeCount; i++) {
         const VkMemoryType *type = &a->memory.memoryTypes[i];
         if (is_ordinary_memory(type) && allowed >> type->heapIndex & 1 &&
-            heaps[type->heapIndex].free >= b->base.size)
+            heaps[type->heapIndex].free >= b->held)
             types |= 1U << i;
     }
     return types;
@@ -87,10 +87,14 @@ static const memory_choice *choices_for(const gpu *g, buffer_purpose purpose) {
     return purpose == FOR_PINNING ? pinning_choices : staging_choices;
 }
 
-static VkResult allocate_memory(const gpu *g, gpu_buffer *b) {
+static VkResult allocate_memory(gpu *g, gpu_buffer *b) {
     const VkPhysicalDeviceMemoryProperties *memory = &g->abilities.memory;
     VkMemoryRequirements needs;
     vk.GetBufferMemoryRequirements(g->logical, b->handle, &needs);
+    b->held = (int64_t)needs.size;
+    if (b->purpose == FOR_DEVICE && g->base.cap &&
+        b->held > g->base.cap - gpu_memory(&g->base).used)
+        return VK_ERROR_OUT_OF_DEVICE_MEMORY;
     uint32_t untried = needs.memoryTypeBits & types_with_room(g, b);
     VkMemoryAllocateFlagsInfo flags = {VK_STRUCTURE_TYPE_MEMORY_ALLOCATE_FLAGS_INFO,
                                        .flags = VK_MEMORY_ALLOCATE_DEVICE_ADDRESS_BIT};

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/file.h"
 #include "base/log.h"
+#include "device/cache_file.h"
 #include "device/vulkan/gpu.h"
 
 // FNV-1a
@@ -15,16 +15,12 @@ static uint64_t checksum(const uint8_t *bytes, size_t size) {
     return hash;
 }
 
-static const char *cache_path(const gpu *g, arena *pool, error *err) {
-    return arena_format(pool, err, "%s.pipelines-1.bin", g->base.cache_stem);
-}
+static const char CACHE_KIND[] = "pipelines-1.bin";
 
 void pipeline_cache_load(gpu *g) {
     if (!g->base.cache_stem)
         return;
-    error ignored = {0};
-    arena pool = {0};
-    mapped_file file = file_map(cache_path(g, &pool, &ignored), &ignored);
+    mapped_file file = cache_file_map(&g->base, CACHE_KIND);
     VkPipelineCacheCreateInfo info = {.sType = VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO};
     if (file.size > sizeof(uint64_t)) {
         size_t size = file.size - sizeof(uint64_t);
@@ -36,25 +32,21 @@ void pipeline_cache_load(gpu *g) {
     if (vk.CreatePipelineCache(g->logical, &info, NULL, &g->pipelines.cache) != VK_SUCCESS)
         g->pipelines.cache = VK_NULL_HANDLE;
     file_unmap(&file);
-    arena_free(&pool);
+}
+
+static void write_with_checksum(FILE *stream, const void *content) {
+    const mapped_file *data = content;
+    uint64_t sum = checksum(data->bytes, data->size);
+    fwrite(data->bytes, 1, data->size, stream);
+    fwrite(&sum, sizeof sum, 1, stream);
 }
 
 static void save(const gpu *g, size_t size, error *err) {
-    arena pool = {0};
-    uint8_t *bytes = ARENA_NEW(&pool, uint8_t, size, err);
-    const char *path = cache_path(g, &pool, err);
-    if (path && vulkan_check(vk.GetPipelineCacheData(g->logical, g->pipelines.cache, &size, bytes),
-                             "reading the pipeline cache", err)) {
-        uint64_t sum = checksum(bytes, size);
-        make_parents(path, err);
-        new_file file = file_create(path, err);
-        if (!failed(err)) {
-            fwrite(bytes, 1, size, file.stream);
-            fwrite(&sum, sizeof sum, 1, file.stream);
-        }
-        file_finish(&file, err);
-    }
-    arena_free(&pool);
+    uint8_t *bytes = NEW(uint8_t, size, err);
+    if (bytes && vulkan_check(vk.GetPipelineCacheData(g->logical, g->pipelines.cache, &size, bytes),
+                              "reading the pipeline cache", err))
+        cache_file_replace(&g->base, CACHE_KIND, write_with_checksum, &(mapped_file){bytes, size});
+    free(bytes);
 }
 
 void pipeline_cache_close(gpu *g) {
