@@ -51,7 +51,7 @@ typedef struct {
     matrix out;
     norm x_norm;
     window window;
-    bool allows_8_bits; // only with a depth that is a multiple of ROTATION_BLOCK
+    bool allows_8_bits;    // only with a depth that is a multiple of ROTATION_BLOCK
     bool allows_rounded_x; // to bytes, in runs of 32 under a scale; only if w is stored in blocks
 } product_step;
 

@@ -47,7 +47,7 @@ extern const gpu_kernel expert_kernels[], sequence_kernels[];
 // NULL past the end of the table.
 const gpu_kernel *gpu_kernel_at(size_t index);
 
-launcher launch_plain_product, launch_matrix_product, launch_matvec;
+launcher launch_plain_product, launch_fine_product, launch_matrix_product, launch_matvec;
 launcher launch_plain_attention, launch_matrix_attention;
 launcher launch_decode, launch_quantise, launch_filter, launch_rows, launch_group_norm, launch_peak,
     launch_softmax, launch_transpose;

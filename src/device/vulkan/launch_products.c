@@ -65,15 +65,26 @@ bool fits_bytes(const abilities *a, const step *s) {
     return depth % ROTATION_BLOCK == 0 && depth <= MAX_ROW_SPAN;
 }
 
+static int launch_plain_tiles(const step *s, uint32_t rows, uint32_t cols, uint32_t own_rows,
+                              launch *out) {
+    enum { OWN_ROWS = 10, OWN_COLS = 8 };
+    tile t = {rows, cols, s->kernel->operand == TYPE_BF16 ? 16 : 32,
+              rows * cols / (own_rows * OWN_COLS)};
+    out->key.constants[OWN_ROWS] = own_rows;
+    return launch_tiles(s, t, out);
+}
+
 // A row's tile counts in 64s.
 int launch_plain_product(const abilities *a, const step *s, launch out[MAX_PASSES]) {
-    tile t = {.rows = 64 * (result_rows(s) <= 64 ? 1 : row_of(s)->down),
-              .cols = 64 * (weight_rows(s) <= 64 ? 1 : row_of(s)->across),
-              .depth = s->kernel->operand == TYPE_BF16 ? 16 : 32};
-    if (t.rows * t.cols / 64 < a->subgroup)
-        t.rows = 128;
-    t.threads = t.rows * t.cols / 64;
-    return launch_tiles(s, t, out);
+    uint32_t rows = 64 * (result_rows(s) <= 64 ? 1 : row_of(s)->down);
+    uint32_t cols = 64 * (weight_rows(s) <= 64 ? 1 : row_of(s)->across);
+    return launch_plain_tiles(s, rows * cols / 64 < a->subgroup ? 128 : rows, cols, 8, out);
+}
+
+// For products that would not fill a GPU. A row's tile is the rows of one thread, and 64s across.
+int launch_fine_product(const abilities *a, const step *s, launch out[MAX_PASSES]) {
+    (void)a;
+    return launch_plain_tiles(s, 64, 64 * row_of(s)->across, row_of(s)->down, out);
 }
 
 // A row's tile counts the fragments that one subgroup sums.

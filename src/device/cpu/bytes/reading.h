@@ -118,4 +118,3 @@ ALWAYS_INLINE ivec spread_nibble(uvec bits, int place) {
 
 #define TYPE_ROW(name, type, block_runs, block_bytes, ...)                                         \
     [type] = {{__VA_ARGS__}, dot_##name, unpack_##name},
-

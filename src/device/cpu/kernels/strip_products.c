@@ -23,12 +23,14 @@ typedef struct {
 
 static strip_product start_product(method_choice *choose_method, const product_step *p) {
     const strip_method *method = choose_method(p->w.values.type);
-    return (strip_product){.step = p, .method = method, .row_bytes = prepared_bytes(method, p->x.values.cols)};
+    return (strip_product){
+        .step = p, .method = method, .row_bytes = prepared_bytes(method, p->x.values.cols)};
 }
 
 static void prepare(const strip_product *job, int row) {
     const product_step *p = job->step;
-    prepare_row(job->method, p->w.values.type, &p->x.values, row, &p->x_norm, job->prepared + row * job->row_bytes);
+    prepare_row(job->method, p->w.values.type, &p->x.values, row, &p->x_norm,
+                job->prepared + row * job->row_bytes);
 }
 
 static void make_strip(const strip_product *job, int first_row, int row_count, int first) {
@@ -80,7 +82,8 @@ void run_matvec(const step *s, const workspace *space) {
 }
 
 int64_t product_floats_with(method_choice *choose_method, const step *s) {
-    return divide_up(s->product.out.rows * start_product(choose_method, &s->product).row_bytes, sizeof(float));
+    return divide_up(s->product.out.rows * start_product(choose_method, &s->product).row_bytes,
+                     sizeof(float));
 }
 
 void product_with(method_choice *choose_method, const step *s, const workspace *space) {
@@ -93,7 +96,8 @@ void product_with(method_choice *choose_method, const step *s, const workspace *
         prepare(&job, row);
 
     int most_rows = (int)MIN(MAX_STRIP_ROWS, MAX(FEWEST_BLOCK_ROWS, BLOCK_BYTES / job.row_bytes));
-    int grains = parts_needed(out->rows, ROW_GRAIN), blocks = parts_needed(grains, most_rows / ROW_GRAIN);
+    int grains = parts_needed(out->rows, ROW_GRAIN),
+        blocks = parts_needed(grains, most_rows / ROW_GRAIN);
     int strips = parts_needed(out->cols, STRIP);
 #pragma omp for schedule(guided)
     for (int i = 0; i < blocks * strips; i++) {

@@ -1,7 +1,7 @@
 #version 450
 // Products and convolutions without matrices: BF16 operands in f32 arithmetic, OPERAND_I8 in packed
-// dot products, or OPERAND_F16 in packed F16 arithmetic. A thread sums 8 x 8 results, as four blocks
-// half a tile apart, so that neighbouring threads read neighbouring words.
+// dot products, or OPERAND_F16 in packed F16 arithmetic. A thread sums up to 8 x 8 results, as
+// blocks half a tile apart, so that neighbouring threads read neighbouring words.
 #if defined(OPERAND_I8)
 #extension GL_EXT_integer_dot_product : require
 #elif defined(OPERAND_F16)
@@ -10,6 +10,9 @@
 #include "common.glsl"
 #include "product.glsl"
 #include "tile_loads.glsl"
+
+// With fewer, a small product has more threads, each of which is done sooner.
+layout(constant_id = 10) const uint OWN_ROWS = 8;
 
 // The quads of a row take turns along the depth, and the padding puts them in different banks.
 const uint X_STRIDE = TILE_ROWS + 32 / ROW_QUADS, W_STRIDE = TILE_COLS + 32 / ROW_QUADS;
@@ -87,12 +90,16 @@ void share_fetched() {
     }
 }
 
-sum sums[8][8];
-vec4 totals[8][2];
+sum sums[OWN_ROWS][8];
+vec4 totals[OWN_ROWS][2];
 
 // Where the i-th of a thread's rows or columns lies along a side of the tile.
 uint place_of(uint i, uint thread, uint side) {
     return i / 4 * (side / 2) + thread * 4 + i % 4;
+}
+
+uint row_of(uint i, uint thread) {
+    return OWN_ROWS == 8 ? place_of(i, thread, TILE_ROWS) : thread * OWN_ROWS + i;
 }
 
 void multiply(uint down, uint across) {
@@ -100,8 +107,8 @@ void multiply(uint down, uint across) {
         term w_terms[8];
         [[unroll]] for (uint j = 0; j < 8; j++)
             w_terms[j] = w_tile[k * W_STRIDE + place_of(j, across, TILE_COLS)];
-        [[unroll]] for (uint i = 0; i < 8; i++) {
-            term x_term = x_tile[k * X_STRIDE + place_of(i, down, TILE_ROWS)];
+        [[unroll]] for (uint i = 0; i < OWN_ROWS; i++) {
+            term x_term = x_tile[k * X_STRIDE + row_of(i, down)];
             [[unroll]] for (uint j = 0; j < 8; j++)
                 sums[i][j] = multiply_add(x_term, w_terms[j], sums[i][j]);
         }
@@ -113,14 +120,14 @@ void main() {
     if (origin.x >= rows)
         return;
     uint down = thread_index() / (TILE_COLS / 8), across = thread_index() % (TILE_COLS / 8);
-    [[unroll]] for (uint i = 0; i < 8; i++)
+    [[unroll]] for (uint i = 0; i < OWN_ROWS; i++)
         totals[i][0] = totals[i][1] = vec4(0);
 
     start_loads(origin);
     fetch();
     uint remaining = depth_steps();
     do {
-        [[unroll]] for (uint i = 0; i < 64; i++)
+        [[unroll]] for (uint i = 0; i < OWN_ROWS * 8; i++)
             sums[i / 8][i % 8] = sum(0);
         [[dont_unroll]] for (uint done = 0; done < RUN && remaining > 0; done++, remaining--) {
             share_fetched();
@@ -130,12 +137,12 @@ void main() {
             multiply(down, across);
             barrier();
         }
-        [[unroll]] for (uint i = 0; i < 64; i++)
+        [[unroll]] for (uint i = 0; i < OWN_ROWS * 8; i++)
             totals[i / 8][i % 8 / 4][i % 4] += value_of(sums[i / 8][i % 8]);
     } while (RUN != ~0u && remaining > 0);
 
-    [[unroll]] for (uint i = 0; i < 8; i++) {
-        uint row = origin.x + place_of(i, down, TILE_ROWS), col = origin.y + across * 4;
+    [[unroll]] for (uint i = 0; i < OWN_ROWS; i++) {
+        uint row = origin.x + row_of(i, down), col = origin.y + across * 4;
         finish(row, col, totals[i][0], totals[i][1]);
         if (!IS_GATED)
             finish(row, col + TILE_COLS / 2, totals[i][1], vec4(0));
