@@ -152,12 +152,18 @@ void device_close(device *dev) {
         dev->backend->close(dev);
 }
 
+static bool allows_8_bits(const step *s) {
+    if (s->op == OP_EXPERTS)
+        return s->experts.allows_8_bits;
+    return s->op == OP_PRODUCT && s->product.allows_8_bits;
+}
+
 const kernel *device_kernel_for(const device *dev, const step *s) {
     bool is_usable;
     const kernel *k;
     for (size_t i = 0; (k = dev->backend->kernel_at(dev, i, &is_usable)); i++)
         if (is_usable && !dev->is_refused[i] && k->op == s->op &&
-            (!k->is_8_bit || s->product.allows_8_bits) && dev->backend->accepts(dev, k, s))
+            (!k->is_8_bit || allows_8_bits(s)) && dev->backend->accepts(dev, k, s))
             break;
     return k;
 }

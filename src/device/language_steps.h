@@ -31,6 +31,7 @@ typedef struct {
     matrix out;
     int chosen, hidden, pitch;
     float limit;
+    bool allows_8_bits; // x and h may be rounded to bytes, in runs of 32 under a scale
 } experts_step;
 
 // What a sequence remembers lies outside any plan, and is reached through `places`: a matrix of F32

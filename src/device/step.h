@@ -182,7 +182,7 @@ typedef struct {
     // Every other activation may have any of the device's activation types.
     value_type operand;
     bool reads_stored_weights; // w may have any type, and a scale
-    bool is_8_bit;             // only for products that allow it
+    bool is_8_bit;             // only for steps that allow it
     bool is_variant;           // another tiling of the row before it, which gives the same bytes
     bool sums_in_f16;          // in short runs; both operands must then be fitted under a scale
 } kernel;

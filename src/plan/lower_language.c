@@ -26,6 +26,7 @@ static experts_step experts(writer *w, tensor t) {
                       .hidden = t->form.hidden,
                       .pitch = t->form.pitch,
                       .limit = t->form.limit};
+    e.allows_8_bits = device_of(w->a, t)->precision != PRECISION_EXACT;
     e.x = operand(w, t, EXPERTS_X);
     e.x_norm = (norm){operand(w, t, EXPERTS_GAIN), t->number};
     e.logits = operand(w, t, EXPERTS_LOGITS);

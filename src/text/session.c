@@ -201,7 +201,7 @@ static token_row row_at(pass_kind kind, const token_row *rows, int index) {
 
 static void embed(session *s, const pass *p, const token_row *rows, int count) {
     size_t width = (size_t)s->embeddings->cols;
-#pragma omp parallel for if (count > SMALL_MICRO_BATCH)
+#pragma omp parallel for if (count >= 64)
     for (int i = 0; i < count; i++) {
         token_row row = row_at(p->kind, rows, i);
         weight_decode(s->embeddings, row.of->tokens.items[row.position], 1, s->input + i * width);

@@ -90,8 +90,6 @@ static bool accepts(const device *dev, const kernel *k, const step *s) {
     step trial = *s;
     trial.kernel = k;
     step_test *test = row_of(&trial)->accepts;
-    if (k->op == OP_EXPERTS && k->is_8_bit && dev->precision == PRECISION_EXACT)
-        return false;
     return !test || test(&((const gpu *)dev)->abilities, &trial);
 }
 

@@ -41,12 +41,10 @@ void copies_forget(gpu *g, const gpu_buffer *b) {
     c->early_lane = NULL;
 }
 
-// One thread cannot fault in a mapped file, or even copy it, as fast as the bus takes it. But each
-// thread that is woken may find its core busy, and keep all waiting, so a batch of tokens is copied
-// by one.
+// One thread cannot fault in a mapped file, or even copy it, as fast as the bus takes it.
 static void copy_in_parallel(uint8_t *to, const uint8_t *from, int64_t size) {
     const int64_t share = MIB / 2;
-    if (size <= 4 * MIB) {
+    if (size <= 2 * share) {
         memcpy(to, from, (size_t)size);
         return;
     }
