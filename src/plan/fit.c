@@ -133,10 +133,8 @@ static void refuse(const fitting *f, error *err) {
     int64_t wanted = allocated_bytes(f, index);
     if (wanted <= need->room)
         device_check_size(dev, need->largest_buffer, err);
-    fail_as(err, PUMICE_OUT_OF_MEMORY,
-            "no plan fits %s: %.1f MiB wanted, %.1f of them for weights, and %.1f MiB free%s",
-            dev->info.name, in_mib(wanted), in_mib(wanted - need->work - need->cache),
-            in_mib(need->room), dev->cap ? " under the cap" : "");
+    fail_as(err, PUMICE_OUT_OF_MEMORY, "no plan fits %s: %.1f MiB wanted and %.1f MiB free%s",
+            dev->info.name, in_mib(wanted), in_mib(need->room), dev->cap ? " under the cap" : "");
 }
 
 void fit(fitting *f, const site *s, const tensor_list *outputs, const fit_options *options,

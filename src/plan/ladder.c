@@ -10,7 +10,7 @@ enum { MOST_PIECES = 128, STREAMING_TRIES = 8 };
 // Each rung divides the largest value into pieces, and the largest image into what may be kept.
 static const struct {
     int pieces, kept;
-} rungs[] = {{0, 1}, {4, 1}, {8, 2}, {16, 4}, {32, 4}, {64, 8}};
+} rungs[] = {{0, 1}, {4, 1}, {8, 2}, {16, 4}, {32, 4}, {64, 8}, {64, 16}};
 
 // Scripts ask for tiles out of habit, so only small ones are taken to be worth computing images
 // anew.
@@ -96,6 +96,15 @@ static bool fits_streamed(fitter *t) {
     return fits(t);
 }
 
+// So that a refusal names the least that would do.
+static void stream_everything(fitter *t) {
+    arrangement *where = &t->f->where;
+    if (!where->keeping)
+        where->keeping = NEW(uint8_t, t->net->weight_count, t->err);
+    memset(where->fetched_ahead, 0, sizeof where->fetched_ahead);
+    compile_streamed(t, (const int64_t[MAX_PLAN_DEVICES]){0});
+}
+
 static void find_largest(fitter *t) {
     for (size_t i = 0; i < t->outputs->count; i++) {
         listing l = list_nodes(t->outputs->items[i], t->err);
@@ -112,7 +121,11 @@ static bool weights_fit_alone(const fitting *f) {
     return true;
 }
 
-// Cutting costs little, so one more rung of it is better than streaming.
+// Cutting alone costs little, so one more rung of it is better than streaming.
+static bool is_cheap(const fitter *t, size_t rung) {
+    return !t->largest_image || rungs[rung].kept <= 2;
+}
+
 void climb_down(fitter *t) {
     find_largest(t);
     bool is_resident = fits_resident(t, 0);
@@ -122,11 +135,13 @@ void climb_down(fitter *t) {
     for (; !failed(t->err); rung++) {
         if (rung ? fits_resident(t, rung) : is_resident)
             break;
-        if (may_stream(t) && rung < last && weights_fit_alone(t->f) &&
+        if (may_stream(t) && rung < last && is_cheap(t, rung + 1) && weights_fit_alone(t->f) &&
             (fits_resident(t, rung + 1) || fits_resident(t, rung)))
             break;
         if ((may_stream(t) && fits_streamed(t)) || rung == last)
             break;
     }
+    if (may_stream(t) && !failed(t->err) && !fits(t))
+        stream_everything(t);
     t->f->extra_arithmetic = whole_flops > 0 ? t->flops / whole_flops - 1 : 0;
 }

@@ -70,7 +70,7 @@ static void place(calendar *c, block *b, int64_t limit, buffer_sizes *sizes, err
     find_rivals(c, b, err);
     for (b->buffer = 0;; b->buffer++) {
         b->offset = lowest_gap(b, &c->rivals);
-        if (b->buffer == sizes->count || end_of(b) <= limit)
+        if (b->buffer == sizes->count || end_of(b) <= MAX(limit, sizes->items[b->buffer]))
             break;
     }
     int64_t *size = b->buffer < sizes->count ? &sizes->items[b->buffer] : LIST_ADD(sizes, err);

@@ -14,7 +14,7 @@ typedef struct {
 
 typedef LIST(int64_t) buffer_sizes;
 
-// No buffer is larger than `limit`, except to hold a single block that is.
+// No buffer is larger than `limit`, except to hold a block that is.
 buffer_sizes layout_blocks(block *blocks, size_t count, int64_t limit, error *err);
 
 int64_t total_bytes(const buffer_sizes *sizes);

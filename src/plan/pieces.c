@@ -207,12 +207,15 @@ static int sweep(cutter *c, tensor target) {
     list_members(c, target);
     tensor cut = target->kind == NODE_GROUP_STATISTICS ? target->a : target;
     int64_t largest = 0;
-    for (int i = 0; i < c->member_count; i++)
+    bool has_lines = false;
+    for (int i = 0; i < c->member_count; i++) {
         largest = MAX(largest, can_be_cut(c->members[i]) ? bytes_of(c->members[i]) : 0);
+        has_lines = has_lines || c->members[i]->kind == NODE_CONVOLUTION;
+    }
     int bands = (int)MIN(divide_up(largest, c->limits.piece), cut->rows / LEAST_BAND_ROWS);
 
     int rows = (int)divide_up(cut->rows, MAX(bands, 1));
-    bool has_lines = cut->width && cut->rows % cut->width == 0;
+    has_lines = has_lines && cut->width;
     rows = (int)round_up(rows, has_lines ? 2 * cut->width : rows > TILE_ROWS ? TILE_ROWS : 1);
     tensor made = NULL;
     for (int first = 0; first < cut->rows && !failed(c->to.graph->err); first += rows)

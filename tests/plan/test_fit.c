@@ -178,8 +178,10 @@ static double squeeze(model m, double shrink) {
     error err = {0};
     run(m, alone(WAIT_ANYWHERE), GIB, 0, whole, &err);
     int64_t whole_peak = peak, least = peak;
+    device_need refused = {0};
     for (int64_t bytes = peak; !failed(&err); bytes = (int64_t)((double)bytes * shrink)) {
         outcome seen = run(m, alone(WAIT_ANYWHERE), bytes, 0, got, &err);
+        refused = seen.need;
         if (failed(&err))
             break;
         assert_as_whole(m);
@@ -191,6 +193,7 @@ static double squeeze(model m, double shrink) {
     assert_int_equal(err.status, PUMICE_OUT_OF_MEMORY);
     assert_non_null(strstr(err.message, "MiB wanted"));
     assert_non_null(strstr(err.message, "MiB free"));
+    assert_true(refused.work > 0 && refused.weights[WEIGHT_RESIDENT] == 0); // the least is named
     return (double)least / (double)whole_peak;
 }
 
@@ -252,6 +255,19 @@ static void no_buffer_passes_the_largest_that_the_device_allows(void **state) {
     graph_free(m.graph);
 }
 
+static void wide_attention_is_cut_finer_than_lines(void **state) {
+    (void)state;
+    error err = {0};
+    model m = {.graph = graph_create(&net, &err)};
+    m.input = image_input(m.graph, 2, 200, WIDTH);
+    m.output = wide_attention(tanh_gate(m.input), tanh_gate(m.input), m.input);
+    run(m, alone(WAIT_ANYWHERE), GIB, 0, whole, &err);
+    assert_true(run(m, alone(WAIT_ANYWHERE), GIB, 8, got, &err).bands >= 8);
+    assert_string_equal(err.message, "");
+    assert_as_whole(m);
+    graph_free(m.graph);
+}
+
 static void a_failed_allocation_leads_to_a_smaller_plan(void **state) {
     (void)state;
     error err = {0};
@@ -279,6 +295,7 @@ int main(void) {
         cmocka_unit_test(pieces_of_any_size_equal_the_whole),
         cmocka_unit_test(a_transformer_fits_by_streaming_with_the_same_bytes),
         cmocka_unit_test(no_buffer_passes_the_largest_that_the_device_allows),
+        cmocka_unit_test(wide_attention_is_cut_finer_than_lines),
         cmocka_unit_test(a_failed_allocation_leads_to_a_smaller_plan),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);

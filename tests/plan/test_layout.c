@@ -30,6 +30,7 @@ static void live_blocks_never_overlap(void **state) {
         buffer_sizes sizes = layout_blocks(blocks, count, limit, &err);
         assert_false(failed(&err));
 
+        int64_t largest = 0;
         for (const block *b = blocks; b < blocks + count; b++) {
             for (const block *other = blocks; other < b; other++)
                 check_apart(b, other);
@@ -37,8 +38,10 @@ static void live_blocks_never_overlap(void **state) {
                 continue;
             assert_int_equal(b->offset % LAYOUT_ALIGNMENT, 0);
             assert_true(b->offset + b->bytes <= sizes.items[b->buffer]);
-            assert_true(b->offset + b->bytes <= limit || b->offset == 0);
+            largest = MAX(largest, round_up(b->bytes, LAYOUT_ALIGNMENT));
         }
+        for (size_t i = 0; i < sizes.count; i++)
+            assert_true(sizes.items[i] <= MAX(limit, largest));
         free(sizes.items);
     }
 }
@@ -55,8 +58,18 @@ static void a_chain_needs_room_for_two(void **state) {
     free(sizes.items);
 }
 
+static void blocks_past_the_limit_share_their_buffer(void **state) {
+    (void)state;
+    error err = {0};
+    block blocks[] = {{4096, 0, .last = 1}, {4096, 2, .last = 3}, {4096, 4, .last = 5}};
+    buffer_sizes sizes = layout_blocks(blocks, COUNT(blocks), 1024, &err);
+    assert_int_equal(total_bytes(&sizes), 4096);
+    free(sizes.items);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(blocks_past_the_limit_share_their_buffer),
         cmocka_unit_test(live_blocks_never_overlap),
         cmocka_unit_test(a_chain_needs_room_for_two),
     };
