@@ -154,7 +154,7 @@ enum { STATISTICS_SCRATCH_ROWS = 1024 };
 // OP_PEAK writes one F32: the power of two that brings the largest magnitude in x into
 // [2^13, 2^14), but at least 2^-60. Only kernels with F16 operands need it.
 //
-// `scratch` is F32, [STATISTICS_SCRATCH_ROWS, x.cols].
+// `scratch` is F32, [STATISTICS_SCRATCH_ROWS, x.cols]. OP_PEAK needs only one column.
 typedef struct {
     matrix x, gamma, beta;
     matrix out, scratch;

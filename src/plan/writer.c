@@ -78,7 +78,8 @@ void copy_matrix(writer *w, matrix from, row_action scaling, scaled_matrix to) {
 }
 
 void gather_statistics(writer *w, op_kind op, statistics_step statistics) {
-    statistics.scratch = work_matrix(w, TYPE_F32, STATISTICS_SCRATCH_ROWS, statistics.x.cols);
+    int cols = op == OP_PEAK ? 1 : statistics.x.cols;
+    statistics.scratch = work_matrix(w, TYPE_F32, STATISTICS_SCRATCH_ROWS, cols);
     emit(w, (step){.op = op, .statistics = statistics});
 }
 

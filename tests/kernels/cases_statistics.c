@@ -73,7 +73,7 @@ static void add_peak(check *t, shape x, float deviation, float peak) {
     if (peak != 0)
         set_element(t, &p.x, x.rows - 1, x.cols - 1, peak);
     p.out = blank_matrix(t, (shape){TYPE_F32, 1, 1, PADDED});
-    p.scratch = scratch_for(t, &p.x);
+    p.scratch = scratch_for(t, &(matrix){.cols = 1});
     add_case(t, (step){.statistics = p}, "%dx%d %s with peak %g", x.rows, x.cols,
              value_types[x.type].name, peak);
 }

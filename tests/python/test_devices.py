@@ -1,13 +1,17 @@
 """Pictures on lavapipe with the limits of real devices, on two devices, and on SwiftShader."""
 
+import json
 import re
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from oracles.files import write_family
-from shim import REQUEST, TINY, draw_rightly, needs_shim, tiny_files
+from oracles.containers import write_gguf, write_safetensors
+from oracles.files import gguf_metadata, hollow, write_family
+from oracles.networks import PUBLISHED
+from programs import BUILD, succeed
+from shim import REQUEST, TINY, draw_rightly, environment, needs_shim, tiny_files
 
 pytestmark = needs_shim
 
@@ -88,3 +92,30 @@ def test_swiftshader_runs_the_plain_tier(files):
     outcome = draw_rightly(files, *VULKAN, "--tier", "plain", driver=SWIFTSHADER, fold=1)
     assert "SwiftShader" in outcome.log
     assert outcome.warnings == []
+
+
+@pytest.fixture(scope="module")
+def true_size_flags(tmp_path_factory):
+    """Z-Image in Q4_0, in files that have no data."""
+    folder, family = tmp_path_factory.mktemp("hollow"), PUBLISHED["z-image-turbo"]
+    encoder = hollow(family.encoder, "Q4_0", "llama.cpp")
+    paths = {
+        "--diffusion-model": write_gguf(
+            folder / "z-image-turbo.gguf", hollow(family.diffusion, "Q4_0", "native"), {}
+        ),
+        "--llm": write_gguf(folder / "qwen3.gguf", encoder, gguf_metadata(family.encoder)),
+        "--vae": write_safetensors(folder / "ae.safetensors", hollow(family.vae, "F32", "native")),
+    }
+    return [word for pair in paths.items() for word in pair]
+
+
+@pytest.mark.parametrize(
+    ("name", "side", "gibibytes"),
+    [("adreno830", 1536, 1.5), ("adreno830", 4096, 10), ("rx470", 2048, 3), ("rx6950xt", 4096, 8)],
+)
+def test_a_large_picture_has_a_plan(true_size_flags, name, side, gibibytes):
+    flags = [*VULKAN, "-p", "a cat", "-W", side, "-H", side, "--max-vram", gibibytes]
+    words = ["image", *true_size_flags, *flags, "--dry-run", "--json"]
+    stages = json.loads(succeed(BUILD / "pumice", *words, env=environment(devices=name)))["stages"]
+    assert max(stage["peak"] for stage in stages) <= gibibytes * (1 << 30)
+    assert stages[-1]["pieces"] > 1
