@@ -82,7 +82,7 @@ stage_vulkan() {
         return 1
     fi
     validated "$PUMICE_BUILD/check_kernels" --backend vulkan
-    for test in plan_plan plan_precision device_kernel_choice; do
+    for test in plan_plan plan_precision device_kernel_choice engine_placement; do
         validated "$PUMICE_BUILD/test_$test"
     done
     PUMICE_TEST_TIER=plain validated "$PUMICE_BUILD/test_plan_fit"

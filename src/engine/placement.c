@@ -196,8 +196,10 @@ static waiting_place waiting_place_named(opening *o, const site *s, const char *
     const device *dev = opened_as(o, name, err);
     if (dev == s->host)
         return WAIT_IN_RAM;
-    if (!computes_on(s, dev))
-        fail(err, "weights cannot wait on a GPU that does not run them");
+    if (!failed(err) && !computes_on(s, dev)) {
+        log_warning("weights that %s does not run wait in RAM, not on it", dev->info.name);
+        return WAIT_IN_RAM;
+    }
     if (failed(err)) {
         error cause = *err;
         *err = (error){0};

@@ -123,8 +123,11 @@ static void a_gpu_shares_a_model_and_keeps_its_weights(void **state) {
     assert_int_equal(s->host->cap, 0);
     placement_close(&p);
 
-    expect_refusal((pumice_device_options){.backend = "cpu", .params_backend = "te=vulkan0"},
-                   "te=vulkan0: weights cannot wait on a GPU that does not run them");
+    p = must_open(
+        (pumice_device_options){.backend = "te=cpu,vulkan0", .params_backend = "vulkan0"});
+    assert_int_equal(p.of[ROLE_TEXT_ENCODER].waits, WAIT_IN_RAM);
+    assert_int_equal(p.of[ROLE_DIFFUSION].waits, WAIT_NOWHERE);
+    placement_close(&p);
 }
 
 static void one_module_opens_no_other_device(void **state) {
