@@ -168,16 +168,20 @@ const kernel *device_kernel_for(const device *dev, const step *s) {
     return k;
 }
 
-void device_refuse(device *dev, const kernel *k, const char *why) {
+size_t device_kernel_family(const device *dev, const kernel *k) {
     bool is_usable;
-    size_t first = 0;
-    const kernel *row;
-    for (size_t i = 0;; i++) {
-        row = dev->backend->kernel_at(dev, i, &is_usable);
+    for (size_t i = 0, first = 0;; i++) {
+        const kernel *row = dev->backend->kernel_at(dev, i, &is_usable);
         first = row->is_variant ? first : i;
         if (row == k)
-            break;
+            return first;
     }
+}
+
+void device_refuse(device *dev, const kernel *k, const char *why) {
+    bool is_usable;
+    const kernel *row;
+    size_t first = device_kernel_family(dev, k);
     if (dev->is_refused[first])
         return;
     log_warning("%s: not using the kernel %s: %s", dev->info.name, k->name, why);

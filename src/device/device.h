@@ -115,6 +115,9 @@ void device_close(device *dev);
 // The first usable kernel for s->op that accepts the step's shape, or NULL.
 const kernel *device_kernel_for(const device *dev, const step *s);
 
+// The index of the row that `k` is a variant of, or its own.
+size_t device_kernel_family(const device *dev, const kernel *k);
+
 // Takes a kernel and its variants out of use, with one warning that gives `why`.
 void device_refuse(device *dev, const kernel *k, const char *why);
 

@@ -123,9 +123,8 @@ static void bench_stage(const bench *b, network_role role, const char *name, con
         failed(err) ? NULL : checkpoint_synthetic(b->model->networks[role], b->type, layers, err);
     const network *net = file ? checkpoint_network(file, role, err) : NULL;
     stage s = net ? write_stage(b, net, err) : (stage){0};
-    int64_t pixels = (int64_t)b->options->width * b->options->height,
-            tile = b->options->decode_pixels;
-    int pieces = role == ROLE_VAE && tile > 0 ? (int)divide_up(pixels, MIN(tile, pixels)) : 1;
+    const pumice_bench_options *o = b->options;
+    int pieces = role == ROLE_VAE ? pieces_to_decode(o->width, o->height, o->decode_pixels) : 1;
     runner *r = stages_fit(&(module){net, *where}, &s, 1, pieces, err);
     runner_foresee(r, err);
 

@@ -40,10 +40,7 @@ job job_plan(const pipeline *p, const pumice_image_request *request, error *err)
         return j;
     warn_of_unused(j.denoisers[POSITIVE].graph);
 
-    int64_t pixels = (int64_t)request->width * request->height;
-    int pieces = request->decode_pixels > 0
-                     ? (int)divide_up(pixels, MIN(request->decode_pixels, pixels))
-                     : 1;
+    int pieces = pieces_to_decode(request->width, request->height, request->decode_pixels);
     j.runners[ROLE_TEXT_ENCODER] =
         stages_fit(&modules[ROLE_TEXT_ENCODER], j.encoders, j.side_count, 1, err);
     j.runners[ROLE_DIFFUSION] =

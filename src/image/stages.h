@@ -31,6 +31,12 @@ void stage_free(stage *s); // after its runner
 // "diffusion model", "text encoder" or "VAE"
 const char *role_name(network_role role);
 
+// For `least_pieces`, from a request's decode_pixels.
+static inline int pieces_to_decode(int width, int height, int64_t decode_pixels) {
+    int64_t pixels = (int64_t)width * height;
+    return decode_pixels > 0 ? (int)divide_up(pixels, MIN(decode_pixels, pixels)) : 1;
+}
+
 // Fits stages of one network to its devices, and allocates nothing there.
 runner *stages_fit(const module *m, const stage *stages, int count, int least_pieces, error *err);
 

@@ -32,8 +32,7 @@ static const weight *weight_in(const fetcher *f, size_t index) {
 static void note_reader(fetcher *f, matrix *m, size_t reader) {
     size_t index = slot_index(m->at);
     slot *s = &f->l->slots.items[index];
-    bool is_weight = s->kind == SLOT_WEIGHT || s->kind == SLOT_FETCHED;
-    if (!is_weight || keeping_of(f->where, f->net, s->source->stored) == WEIGHT_RESIDENT)
+    if (!is_weight_slot(s) || keeping_of(f->where, f->net, s->source->stored) == WEIGHT_RESIDENT)
         return;
     passage_queue *queue = &f->queues[s->device];
     for (size_t i = queue->all.count; i-- > 0;) {

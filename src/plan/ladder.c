@@ -56,6 +56,8 @@ static int64_t pinnable_bytes(const fitter *t) {
 // `resident` has the bytes that may stay on each device, or -1 where all do.
 static void compile_streamed(fitter *t, const int64_t *resident) {
     arrangement *where = &t->f->where;
+    if (!where->keeping)
+        where->keeping = NEW(uint8_t, t->net->weight_count, t->err);
     int64_t pinnable = pinnable_bytes(t), none = 0;
     for (int i = 0; where->keeping && i < where->device_count; i++) {
         const device *dev = where->devices[i];
@@ -81,8 +83,6 @@ static bool fits_streamed(fitter *t) {
         bool is_short = allocated_bytes(f, i) > f->needs[i].room;
         resident[i] = keeps_no_weights(t, i) ? 0 : is_short ? spare - lead : -1;
     }
-    if (!f->where.keeping)
-        f->where.keeping = NEW(uint8_t, t->net->weight_count, t->err);
     for (int tries = STREAMING_TRIES; tries-- > 0;) {
         compile_streamed(t, resident);
         int i = first_overfull(f);
@@ -99,8 +99,6 @@ static bool fits_streamed(fitter *t) {
 // So that a refusal names the least that would do.
 static void stream_everything(fitter *t) {
     arrangement *where = &t->f->where;
-    if (!where->keeping)
-        where->keeping = NEW(uint8_t, t->net->weight_count, t->err);
     memset(where->fetched_ahead, 0, sizeof where->fetched_ahead);
     compile_streamed(t, (const int64_t[MAX_PLAN_DEVICES]){0});
 }

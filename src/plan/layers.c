@@ -62,11 +62,12 @@ void layer_table_free(layer_table *t) {
 // what would leave them less than a quarter of their room to work in.
 static void find_shares(const fitting *f, int device_count, double total, double *shares) {
     double room = 0;
-    for (int i = 0; i < device_count; i++)
-        room += f->where.devices[i]->reads_host_memory ? 0 : (double)f->needs[i].room;
     bool has_cpu = false;
     for (int i = 0; i < device_count; i++)
-        has_cpu = has_cpu || f->where.devices[i]->reads_host_memory;
+        if (f->where.devices[i]->reads_host_memory)
+            has_cpu = true;
+        else
+            room += (double)f->needs[i].room;
     double on_gpus = has_cpu ? 0.75 * MIN(total, room) : total;
     for (int i = 0; i < device_count; i++)
         shares[i] = f->where.devices[i]->reads_host_memory

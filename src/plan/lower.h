@@ -22,6 +22,10 @@ typedef struct {
 
 typedef LIST(step) step_list;
 
+static inline bool is_weight_slot(const slot *s) {
+    return s->kind == SLOT_WEIGHT || s->kind == SLOT_FETCHED;
+}
+
 // What one device keeps for a sequence, outside the plan.
 typedef struct {
     int64_t page_bytes, state_bytes;

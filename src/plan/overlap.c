@@ -12,9 +12,8 @@ enum { SMALL_PRODUCT = 1 << 22, MOST_COLUMNS = 8192 };
 bool is_decoding(const lowering *l, const step *s) {
     if (s->op != OP_DECODE && s->op != OP_QUANTISE && s->op != OP_FILTER)
         return false;
-    slot_kind kind =
-        slot_of(l, s->op == OP_FILTER ? &s->filter.in.values : &s->unary.in.values)->kind;
-    return kind == SLOT_WEIGHT || kind == SLOT_FETCHED;
+    return is_weight_slot(
+        slot_of(l, s->op == OP_FILTER ? &s->filter.in.values : &s->unary.in.values));
 }
 
 static void move_up(step *steps, size_t from, size_t to) {

@@ -5,10 +5,6 @@
 
 #include "plan/tuning.h"
 
-static bool is_weight_slot(const slot *s) {
-    return s->kind == SLOT_WEIGHT || s->kind == SLOT_FETCHED;
-}
-
 // Weights are decoded into memory that the step before does not use, so as to overlap it.
 static int start_of(const lowering *l, int index) {
     int first = index < (int)l->hoisted_count ? 0 : (int)l->hoisted_count;

@@ -33,17 +33,9 @@ static const kernel *kernel_at(const device *dev, size_t index) {
     return dev->backend->kernel_at(dev, index, &is_usable);
 }
 
-// The index of the row that `k` is a variant of, or its own.
-static size_t family_of(const device *dev, const kernel *k) {
-    size_t first = 0;
-    for (size_t i = 0; i == 0 || kernel_at(dev, i - 1) != k; i++)
-        first = kernel_at(dev, i)->is_variant ? first : i;
-    return first;
-}
-
 // The family's members in turn, from 0; NULL after the last.
 static const kernel *member(const device *dev, const step *s, size_t index) {
-    const kernel *k = kernel_at(dev, family_of(dev, s->kernel) + index);
+    const kernel *k = kernel_at(dev, device_kernel_family(dev, s->kernel) + index);
     return k && (!index || k->is_variant) ? k : NULL;
 }
 

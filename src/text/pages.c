@@ -37,8 +37,8 @@ void pages_take(page_pool *pool, page_list *list, size_t count, error *err) {
     }
 }
 
-void pages_return(page_pool *pool, page_list *list) {
-    while (list->count)
+void pages_return(page_pool *pool, page_list *list, size_t count) {
+    while (list->count > count)
         pool->unused.items[pool->unused.count++] = list->items[--list->count];
 }
 

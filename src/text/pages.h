@@ -17,7 +17,8 @@ typedef struct {
 
 // Adds pages to `list` until it has `count`.
 void pages_take(page_pool *pool, page_list *list, size_t count, error *err);
-void pages_return(page_pool *pool, page_list *list);
+// Takes pages off `list` until it has `count`.
+void pages_return(page_pool *pool, page_list *list, size_t count);
 
 // Frees every page, those that lists still name too.
 void page_pool_clear(page_pool *pool);

@@ -19,8 +19,8 @@ void sequence_reserve(sequence *q, int tokens, error *err) {
         if (pages->count > before)
             device_write(pool->dev, q->on[i].memory, s->state_bytes[i], pages->items,
                          (int64_t)(pages->count * sizeof(address)), err);
-        while (failed(err) && pages->count > before)
-            pool->unused.items[pool->unused.count++] = pages->items[--pages->count];
+        if (failed(err))
+            pages_return(pool, pages, before);
     }
 }
 
@@ -51,7 +51,7 @@ void sequence_cut(sequence *q, int count) {
 void sequence_drop_memory(sequence *q) {
     sequence_cut(q, 0);
     for (int i = 0; i < q->session->device_count; i++) {
-        pages_return(&q->session->pools[i], &q->on[i].pages);
+        pages_return(&q->session->pools[i], &q->on[i].pages, 0);
         device_release(q->session->pools[i].dev, q->on[i].memory);
         q->on[i].memory = NULL;
     }

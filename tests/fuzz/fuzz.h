@@ -8,6 +8,7 @@ void add_seeds(void);
 void try_input(const uint8_t *bytes, size_t size);
 
 void add_seed(buffer contents);
+void add_text_seeds(const char *const *texts, size_t count);
 
 // Returns the path of a file that holds these bytes.
 const char *as_file(const void *bytes, size_t size);

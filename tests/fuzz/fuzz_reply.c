@@ -11,11 +11,7 @@ static const char *const seeds[] = {
 };
 
 void add_seeds(void) {
-    for (size_t i = 0; i < COUNT(seeds); i++) {
-        buffer seed = {0};
-        put(&seed, seeds[i], strlen(seeds[i]));
-        add_seed(seed);
-    }
+    add_text_seeds(seeds, COUNT(seeds));
 }
 
 void try_input(const uint8_t *bytes, size_t size) {

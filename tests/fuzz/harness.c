@@ -64,3 +64,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     try_input(bytes, size);
     return 0;
 }
+
+void add_text_seeds(const char *const *texts, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        buffer seed = {0};
+        put(&seed, texts[i], strlen(texts[i]));
+        add_seed(seed);
+    }
+}
