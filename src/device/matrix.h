@@ -1,6 +1,7 @@
 // Matrices as they lie in a device's memory.
 #pragma once
 
+#include "base/activation.h"
 #include "weights/types.h"
 
 // A place in a device's memory. On the CPU it is a pointer.

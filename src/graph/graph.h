@@ -2,6 +2,7 @@
 // the nodes.
 #pragma once
 
+#include "base/activation.h"
 #include "base/memory.h"
 #include "weights/checkpoint.h"
 
@@ -25,8 +26,7 @@ typedef enum {
     NODE_MULTIPLY,
     NODE_MODULATE, // a * (1 + b)
     NODE_SCALE,    // a * number
-    NODE_SILU,
-    NODE_TANH,
+    NODE_ACTIVATION,
     NODE_RMS_NORM, // over each span, with epsilon `number`
     NODE_LAYER_NORM,
     NODE_ROPE_PAIRS,
@@ -34,7 +34,7 @@ typedef enum {
 
     NODE_PRODUCT,          // a b^T + c
     NODE_CONVOLUTION,      // of a, by the `size` x `size` filter b, plus c
-    NODE_ATTENTION,        // queries a, keys b, values c, in heads of `size`
+    NODE_ATTENTION,        // queries a, keys b, values c, bias d, in heads of `size`
     NODE_GROUP_STATISTICS, // two rows that normalise a in `size` groups, with gamma b and beta c
     NODE_SOFTMAX,
     NODE_TRANSPOSE,
@@ -74,9 +74,13 @@ typedef struct node {
 
     int first_row, first_col;
     int span, size;
+    int stride, pad; // of a convolution; `pad` is the border above and to the left
     float number;
+    activation_kind activation;
     bool is_causal;
-    bool doubles_first; // a convolution of the image enlarged to twice its size
+    // A convolution of the image enlarged to twice its size. If its `size` is 1, the four pixels of
+    // a cell take turns at the rows of b.
+    bool doubles_first;
     bool is_normalised; // no value can be far from 1
     bool varies;        // depends on an input that changes with every run
     const float *values;

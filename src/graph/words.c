@@ -7,7 +7,7 @@
 // The scores of a wide head are made for this many query-key pairs at a time, but for enough
 // queries to fill a GPU.
 enum { SCORES_AT_ONCE = 1 << 26, LEAST_QUERIES_AT_ONCE = 1024 };
-enum { LARGEST_HEAD = 128, HEAD_MULTIPLE = 16 };
+enum { LARGEST_HEAD = 160, HEAD_MULTIPLE = 8 };
 
 static node like(tensor x, node_kind kind) {
     return (node){.kind = kind,
@@ -107,14 +107,35 @@ tensor scaled(tensor x, float factor) {
     return graph_add(x->graph, n);
 }
 
-tensor silu(tensor x) {
-    node n = like(x, NODE_SILU);
+static tensor activate(tensor x, activation_kind activation) {
+    node n = like(x, NODE_ACTIVATION);
+    n.activation = activation;
     n.is_normalised = x->is_normalised;
     return graph_add(x->graph, n);
 }
 
+tensor silu(tensor x) {
+    return activate(x, ACTIVATION_SILU);
+}
+
 tensor tanh_gate(tensor x) {
-    return graph_add(x->graph, like(x, NODE_TANH));
+    return activate(x, ACTIVATION_TANH);
+}
+
+tensor sigmoid(tensor x) {
+    return activate(x, ACTIVATION_SIGMOID);
+}
+
+tensor gelu(tensor x) {
+    return activate(x, ACTIVATION_GELU);
+}
+
+tensor tanh_gelu(tensor x) {
+    return activate(x, ACTIVATION_TANH_GELU);
+}
+
+tensor quick_gelu(tensor x) {
+    return activate(x, ACTIVATION_QUICK_GELU);
 }
 
 static tensor normalise(node_kind kind, tensor x, int span, float epsilon) {
@@ -136,6 +157,23 @@ tensor head_norm(tensor x, scope w, int head_size, float epsilon) {
 
 tensor layer_norm(tensor x, float epsilon) {
     return normalise(NODE_LAYER_NORM, x, x->cols, epsilon);
+}
+
+tensor affine_layer_norm(tensor x, scope w, float epsilon) {
+    tensor gain = weight_vector(w, "weight", 0);
+    return add(mul(layer_norm(x, epsilon), gain), weight_vector(w, "bias", gain->cols));
+}
+
+tensor plain_rms_norm(tensor x, int span, float epsilon) {
+    require_multiple(x, x->cols, span);
+    if (span != x->cols)
+        require_multiple(x, span, COLUMN_ALIGNMENT);
+    return normalise(NODE_RMS_NORM, x, span, epsilon);
+}
+
+tensor offset_rms_norm(tensor x, scope w, int span, float epsilon) {
+    tensor offset = weight_vector(w, "weight", span);
+    return combine(NODE_MODULATE, plain_rms_norm(x, span, epsilon), offset, span);
 }
 
 tensor group_norm(tensor image, scope w, int groups, float epsilon) {
@@ -181,11 +219,48 @@ tensor affine(tensor x, scope w) {
     return graph_add(x->graph, weighted(NODE_PRODUCT, x, matrix, weight_vector(w, "bias", 0), 1));
 }
 
+tensor linear_rows(tensor x, scope w, int first, int count) {
+    tensor matrix = weight_matrix(w, "weight");
+    tensor bias =
+        has(w, "bias") ? cols_of(weight_vector(w, "bias", matrix->rows), first, count) : NULL;
+    return graph_add(x->graph, weighted(NODE_PRODUCT, x, rows_of(matrix, first, count), bias, 1));
+}
+
+tensor swiglu_fused(tensor x, tensor matrix) {
+    int half = matrix->rows / 2;
+    tensor gate = silu(product(x, rows_of(matrix, 0, half)));
+    return mul(gate, product(x, rows_of(matrix, half, matrix->rows - half)));
+}
+
+static node filtered(tensor image, tensor filter, tensor bias, int size) {
+    if (!image->width)
+        fail(image->graph->err, "the filter %s is not given an image", origin(filter));
+    node n = weighted(NODE_CONVOLUTION, image, filter, bias, size * size);
+    n.size = size;
+    n.stride = 1;
+    n.pad = (size - 1) / 2;
+    return n;
+}
+
+static tensor doubled(node n) {
+    n.doubles_first = true;
+    n.rows = n.rows <= INT32_MAX / 4 ? n.rows * 4 : 0;
+    n.width *= 2;
+    return graph_add(n.a->graph, n);
+}
+
+static tensor halved(node n, int pad) {
+    int height = n.rows / MAX(n.width, 1);
+    n.stride = 2;
+    n.pad = pad;
+    n.width = (n.width + pad) / 2;
+    n.rows = (height + pad) / 2 * n.width;
+    return graph_add(n.a->graph, n);
+}
+
 static node convolution(tensor image, scope w) {
     tensor filter = weight_matrix(w, "weight");
-    node n = weighted(NODE_CONVOLUTION, image, filter, weight_vector(w, "bias", 0), 3 * 3);
-    n.size = 3;
-    return n;
+    return filtered(image, filter, weight_vector(w, "bias", 0), 3);
 }
 
 tensor convolve(tensor image, scope w) {
@@ -195,11 +270,22 @@ tensor convolve(tensor image, scope w) {
 }
 
 tensor double_and_convolve(tensor image, scope w) {
-    node n = convolution(image, w);
-    n.doubles_first = true;
-    n.rows = image->rows <= INT32_MAX / 4 ? image->rows * 4 : 0;
-    n.width *= 2;
-    return graph_add(image->graph, n);
+    return doubled(convolution(image, w));
+}
+
+tensor halve_and_convolve(tensor image, scope w, int pad_before) {
+    return halved(convolution(image, w), pad_before);
+}
+
+tensor gather_cells(tensor image, tensor w) {
+    return halved(filtered(image, w, NULL, 2), 0);
+}
+
+tensor scatter_cells(tensor image, tensor w) {
+    require_multiple(w, w->rows, 4);
+    node n = filtered(image, w, NULL, 1);
+    n.cols = w->rows / 4;
+    return doubled(n);
 }
 
 tensor rope_pairs(tensor x, tensor angles) {
@@ -210,28 +296,34 @@ tensor rope_halves(tensor x, tensor angles) {
     return combine(NODE_ROPE_HALVES, x, angles, angles->cols);
 }
 
-static tensor attend(tensor q, tensor k, tensor v, int head_size, bool is_causal) {
+tensor attend(tensor q, tensor k, tensor v, attention_form form) {
+    int head_size = form.head_size;
     if (head_size > LARGEST_HEAD || head_size % HEAD_MULTIPLE)
         fail(q->graph->err, "heads of %d channels are not implemented: only multiples of %d to %d",
              head_size, HEAD_MULTIPLE, LARGEST_HEAD);
     require_multiple(k, k->cols, head_size);
     require_fit(q->cols % k->cols == 0, q, k);
     require_fit(k->rows == v->rows && k->cols == v->cols, k, v);
+    if (form.bias)
+        require_fit(form.bias->cols == q->rows + k->rows - 1 &&
+                        (form.bias->rows == 1 || form.bias->rows * head_size == q->cols),
+                    q, form.bias);
     node n = like(q, NODE_ATTENTION);
     n.b = k;
     n.c = v;
+    n.d = form.bias;
     n.size = head_size;
-    n.number = 1 / sqrtf((float)head_size);
-    n.is_causal = is_causal;
+    n.number = form.scale != 0 ? form.scale : 1 / sqrtf((float)head_size);
+    n.is_causal = form.is_causal;
     return graph_add(q->graph, n);
 }
 
 tensor attention(tensor q, tensor k, tensor v, int head_size) {
-    return attend(q, k, v, head_size, false);
+    return attend(q, k, v, (attention_form){.head_size = head_size});
 }
 
 tensor causal_attention(tensor q, tensor k, tensor v, int head_size) {
-    return attend(q, k, v, head_size, true);
+    return attend(q, k, v, (attention_form){.head_size = head_size, .is_causal = true});
 }
 
 tensor wide_attention(tensor q, tensor k, tensor v) {

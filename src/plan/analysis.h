@@ -69,6 +69,13 @@ static inline bool is_language_node(tensor t) {
     return t->kind >= NODE_EXPERTS && t->kind <= NODE_DELTA_NET;
 }
 
+static inline matrix shape_of(tensor t) {
+    return t ? (matrix){.rows = t->rows, .cols = t->cols} : (matrix){0};
+}
+
+// A product's or convolution's step, as far as it decides the kernel.
+step product_shape(const device *dev, const node_plan *p);
+
 // How the step that ends in `t` reads its matrix operands: x and w, or q, k and v.
 reading operand_reading(const analysis *a, tensor t, int index);
 

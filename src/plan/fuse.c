@@ -16,7 +16,7 @@ static bool is_bare_product(const analysis *a, tensor t, tensor reader) {
 
 // silu(x w^T) * (x up^T)
 static bool fold_gated_pair(analysis *a, tensor t, tensor activated, tensor up) {
-    if (activated->kind != NODE_SILU || !is_private(a, activated, t))
+    if (activated->activation != ACTIVATION_SILU || !is_private(a, activated, t))
         return false;
     tensor gate = activated->a;
     if (!is_bare_product(a, gate, t) || !is_bare_product(a, up, t) || gate->a != up->a ||

@@ -3,73 +3,6 @@
 
 #include "plan/writer.h"
 
-static void lower_convolution(writer *w, tensor convolution, step s) {
-    scaled_matrix stored = stored_weight(w, convolution->b);
-    for (int phase = 0; phase < (convolution->doubles_first ? 4 : 1); phase++) {
-        window view = window_of(convolution, phase);
-        int cols = view.size * view.size * (int)round_up(convolution->a->cols, MATRIX_PAD);
-        matrix filter = work_matrix(w, s.kernel->operand, convolution->cols, cols);
-        emit(w, (step){.op = OP_FILTER,
-                       .filter = {stored, filter, convolution->size, convolution->doubles_first,
-                                  view.out_top, view.out_left}});
-        s.product.w.values = filter;
-        s.product.window = view;
-        emit(w, s);
-    }
-}
-
-static matrix columns_of(matrix m, int first, int count) {
-    return m.rows ? part_of(m, 0, first, m.rows, count) : m;
-}
-
-static scaled_matrix outputs_of(scaled_matrix stored, int first, int count) {
-    return (scaled_matrix){part_of(stored.values, first, 0, count, stored.values.cols),
-                           columns_of(stored.scale, first, count)};
-}
-
-// A vocabulary's matrix would take a gigabyte when decoded, so it is multiplied a part at a time.
-static void lower_weighted(writer *w, const node_plan *p, step whole) {
-    enum { MOST_DECODED = 1 << 27, PART_MULTIPLE = 256 };
-    scaled_matrix stored = stored_weight(w, p->product->b);
-    scaled_matrix up = stored_weight(w, p->up ? p->up->b : NULL);
-    int outputs = stored.values.rows;
-    int64_t parts = divide_up((int64_t)outputs * stored.values.cols, MOST_DECODED);
-    int at_once = (int)round_up(divide_up(outputs, p->kernel->reads_stored_weights ? 1 : parts),
-                                PART_MULTIPLE);
-    for (int first = 0; first < outputs; first += at_once) {
-        int count = MIN(at_once, outputs - first);
-        step s = whole;
-        s.product.w = weight_operand(w, outputs_of(stored, first, count), p->kernel);
-        if (p->up)
-            s.product.up = weight_operand(w, outputs_of(up, first, count), p->kernel);
-        matrix *by_output[] = {&s.product.bias, &s.product.gate, &s.product.residual,
-                               &s.product.out};
-        for (size_t i = 0; i < COUNT(by_output); i++)
-            *by_output[i] = columns_of(*by_output[i], first, count);
-        emit(w, s);
-    }
-}
-
-static void lower_product(writer *w, tensor t) {
-    const node_plan *p = plan_of(w->a, t);
-    step s = {.op = p->kernel->op, .kernel = p->kernel};
-    s.product.x = activation(w, operand_reading(w->a, t, 0));
-    s.product.allows_8_bits = p->kernel->is_8_bit;
-    s.product.x_norm = (norm){place_of(w, p->product->d), p->product->number};
-    s.product.bias = place_of(w, p->product->c);
-    s.product.gate = p->gate ? activation(w, (reading){p->gate, FORMAT_F32}).values : (matrix){0};
-    s.product.residual = place_of(w, p->residual);
-    s.product.out = place_of(w, t);
-    if (s.op == OP_CONVOLUTION) {
-        lower_convolution(w, p->product, s);
-    } else if (p->product->b->kind == NODE_WEIGHT) {
-        lower_weighted(w, p, s);
-    } else {
-        s.product.w = activation(w, operand_reading(w->a, t, 1));
-        emit(w, s);
-    }
-}
-
 static void lower_attention(writer *w, tensor t) {
     step s = {.op = OP_ATTENTION, .kernel = plan_of(w->a, t)->kernel};
     s.attention =
@@ -87,8 +20,7 @@ static void add_chain(writer *w, step *pass, tensor t) {
         [NODE_MULTIPLY] = ROW_MULTIPLY,
         [NODE_MODULATE] = ROW_MODULATE,
         [NODE_SCALE] = ROW_SCALE,
-        [NODE_SILU] = ROW_SILU,
-        [NODE_TANH] = ROW_TANH,
+        [NODE_ACTIVATION] = ROW_SILU,
         [NODE_RMS_NORM] = ROW_RMS_NORM,
         [NODE_LAYER_NORM] = ROW_LAYER_NORM,
         [NODE_ROPE_PAIRS] = ROW_ROPE_PAIRS,
@@ -100,8 +32,8 @@ static void add_chain(writer *w, step *pass, tensor t) {
     else
         add_stage(pass, ROW_LOAD, place_of(w, t->a), 0);
     if (t->kind != NODE_REPEAT)
-        add_stage(pass, actions[t->kind], place_of(w, t->b == p->previous && t->b ? t->a : t->b),
-                  t->number);
+        add_stage(pass, t->activation == ACTIVATION_TANH ? ROW_TANH : actions[t->kind],
+                  place_of(w, t->b == p->previous && t->b ? t->a : t->b), t->number);
 
     if (p->kept == FORMAT_F16_BY_ROW) {
         w->row_scales[t->id] = work_matrix(w, TYPE_F32, 1, t->rows);

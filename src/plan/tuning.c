@@ -45,7 +45,7 @@ static bool has_choice(const device *dev, const step *s) {
 }
 
 // Prompts of nearly the same length share a finding.
-static finding shape_of(const device *dev, const step *s) {
+static finding finding_for(const device *dev, const step *s) {
     const matrix *out = s->op == OP_ATTENTION ? &s->attention.out : &s->product.out;
     double work_per_row = step_flops(s) / out->rows / out->cols;
     finding f = {0};
@@ -87,7 +87,7 @@ static void apply(const device *dev, const findings *known, step *steps, size_t 
     for (step *s = steps; s < steps + count; s++) {
         if (!has_choice(dev, s))
             continue;
-        finding shape = shape_of(dev, s);
+        finding shape = finding_for(dev, s);
         const finding *found = look_up(known, &shape);
         const kernel *k;
         for (size_t i = 0; found && (k = member(dev, s, i)); i++)
@@ -110,7 +110,7 @@ static double flops_of_shape(const device *dev, const finding *shape, const step
                              size_t count) {
     double flops = 0;
     for (const step *s = steps; s < steps + count; s++)
-        if (has_choice(dev, s) && strcmp(shape_of(dev, s).shape, shape->shape) == 0)
+        if (has_choice(dev, s) && strcmp(finding_for(dev, s).shape, shape->shape) == 0)
             flops += step_flops(s);
     return flops;
 }
@@ -121,7 +121,7 @@ static trials plan_trials(const device *dev, findings *known, const step *steps,
     trials list = {0};
     findings too_small = {0};
     for (const step *s = steps; s < steps + count && !failed(err); s++) {
-        finding shape = has_choice(dev, s) ? shape_of(dev, s) : (finding){0};
+        finding shape = has_choice(dev, s) ? finding_for(dev, s) : (finding){0};
         if (!*shape.shape || look_up(known, &shape) || look_up(&too_small, &shape))
             continue;
         bool is_narrow = s->op == OP_PRODUCT && s->product.out.cols <= NARROW_COLS &&
@@ -168,7 +168,7 @@ void tuning_measure(device *dev, step *steps, size_t count, error *err) {
     trials list = plan_trials(dev, &known, steps, count, err);
     double *seconds = list.count ? time_trials(dev, &list, err) : NULL, to_beat = 0;
     for (size_t i = 0; seconds && i < list.count && !failed(err); i++) {
-        finding shape = shape_of(dev, &list.items[i]), *f = (finding *)look_up(&known, &shape);
+        finding shape = finding_for(dev, &list.items[i]), *f = (finding *)look_up(&known, &shape);
         log_debug("%s takes %.3f ms with %s", shape.shape, seconds[i] * 1e3,
                   list.items[i].kernel->name);
         if (!f || (*f->winner && seconds[i] >= to_beat))

@@ -33,4 +33,5 @@ void add_stage(step *pass, row_action action, matrix m, float number);
 void copy_matrix(writer *w, matrix from, row_action scaling, scaled_matrix to);
 void gather_statistics(writer *w, op_kind op, statistics_step statistics);
 
+void lower_product(writer *w, tensor t);
 void lower_language_node(writer *w, tensor t);

@@ -67,6 +67,7 @@ typedef struct {
 
 void add_dot(dot *d, const float *a, const float *b, int count);
 double largest_magnitude(const float *values, int count);
+double scale_for_peak(double peak);
 
 // The row itself if there is no norm. Release it with free().
 float *normalised_row(check *t, const matrix *x, int row, const norm *n);
@@ -75,6 +76,14 @@ void normalise(expectation *v, int span, double epsilon, bool is_centred);
 void rotate(expectation *v, int span, const float *angles, bool is_halves);
 
 void expect_experts(check *t, const step *s, int row, int first, int last, expectation *want);
+
+// reference_products.c
+
+void expect_product(check *t, const step *s, int row, int first, int last, expectation *want);
+void expect_decoded(const step *s, const matrix *out, int row, int first, int last,
+                    expectation *want);
+void expect_quantised(check *t, const unary_step *u, const matrix *out, int row, int first,
+                      int last, expectation *want);
 
 // reference_sequences.c
 

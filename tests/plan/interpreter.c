@@ -22,6 +22,25 @@ static double dot(const machine *m, tensor a, int a_row, int a_col, tensor b, in
     return sum;
 }
 
+static double activated(activation_kind activation, double x) {
+    switch (activation) {
+    case ACTIVATION_SILU:
+        return x / (1 + exp(-x));
+    case ACTIVATION_TANH:
+        return tanh(x);
+    case ACTIVATION_SIGMOID:
+        return 1 / (1 + exp(-x));
+    case ACTIVATION_GELU:
+        return x * (1 + erf(x / sqrt(2))) / 2;
+    case ACTIVATION_TANH_GELU:
+        return x * (1 + tanh(sqrt(2 / M_PI) * (x + 0.044715 * x * x * x))) / 2;
+    case ACTIVATION_QUICK_GELU:
+        return x / (1 + exp(-1.702 * x));
+    default:
+        return x;
+    }
+}
+
 static double normalised(const machine *m, tensor t, int row, int col) {
     int first = col / t->span * t->span;
     double mean = 0, variance = 0;
@@ -86,10 +105,8 @@ static double compute(const machine *m, tensor t, int row, int col) {
         return element(m, t->a, row, col) * (1 + element(m, t->b, row, col));
     case NODE_SCALE:
         return element(m, t->a, row, col) * t->number;
-    case NODE_SILU:
-        return element(m, t->a, row, col) / (1 + exp(-element(m, t->a, row, col)));
-    case NODE_TANH:
-        return tanh(element(m, t->a, row, col));
+    case NODE_ACTIVATION:
+        return activated(t->activation, element(m, t->a, row, col));
     case NODE_RMS_NORM:
     case NODE_LAYER_NORM:
         return normalised(m, t, row, col);
