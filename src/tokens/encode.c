@@ -1,4 +1,5 @@
-// Text passes through: added tokens, normalization, added tokens again, patterns, merges.
+// Text passes through: added tokens, normalization, added tokens again, patterns, and then
+// merges or the unigram model.
 #include <stdlib.h>
 
 #include "tokens/parts.h"
@@ -46,7 +47,22 @@ static void merge_from(encoding *e, size_t first, error *err) {
             first + merges_apply(e->t->merges, e->ids.items + first, e->ids.count - first, err);
 }
 
+static void encode_unigram_word(encoding *e, text_span word, error *err) {
+    text_buffer marked = {0};
+    buffer_add(&marked, span_of(SPACE_MARK), err);
+    buffer_add(&marked, word, err);
+    size_t room = e->ids.count + marked.count;
+    if (list_reserve(&e->ids.items, &e->ids.capacity, room, sizeof(int32_t), err))
+        e->ids.count += unigram_cut(&e->t->unigram, e->t->words, buffer_text(&marked),
+                                    e->ids.items + e->ids.count, err);
+    free(marked.items);
+}
+
 static void encode_word(encoding *e, text_span word, error *err) {
+    if (e->t->unigram.scores) {
+        encode_unigram_word(e, word, err);
+        return;
+    }
     int32_t whole = e->t->prefers_whole_words ? whole_word_id(e, word, err) : -1;
     if (whole >= 0 && !tokenizer_is_control(e->t, whole)) {
         add_id(e, whole, err);
@@ -54,6 +70,8 @@ static void encode_word(encoding *e, text_span word, error *err) {
     }
     size_t first = e->ids.count;
     add_bytes(e, word, err);
+    if (e->ids.count > first)
+        e->ids.items[e->ids.count - 1] += e->t->word_end_shift;
     merge_from(e, first, err);
 }
 
@@ -99,7 +117,7 @@ static PCRE2_SPTR text_to_match(encoding *e, text_span text, error *err) {
     return (PCRE2_SPTR)copy;
 }
 
-// Each match of a pattern is a piece, and so is each stretch between two matches.
+// Each match of a pattern is a piece, and in most tokenizers so is each stretch between two matches.
 static void split_by_patterns(encoding *e, text_span text, int pattern, error *err) {
     if (!text.length || failed(err))
         return;
@@ -123,11 +141,13 @@ static void split_by_patterns(encoding *e, text_span text, int pattern, error *e
         }
         const size_t *bounds = pcre2_get_ovector_pointer(e->match);
         size_t start = bounds[0], end = bounds[1];
-        split_by_patterns(e, span_between(text, done, start), pattern + 1, err);
+        if (!e->t->drops_unmatched)
+            split_by_patterns(e, span_between(text, done, start), pattern + 1, err);
         split_by_patterns(e, span_between(text, start, end), pattern + 1, err);
         done = end;
     }
-    split_by_patterns(e, span_between(text, done, text.length), pattern + 1, err);
+    if (!e->t->drops_unmatched)
+        split_by_patterns(e, span_between(text, done, text.length), pattern + 1, err);
 }
 
 // A control token is looked for only in the caller's own text, never in a normalized copy.
@@ -149,6 +169,14 @@ static const added_token *longest_added(const encoding *e, text_span text, bool 
     return best;
 }
 
+static text_span normalized(encoding *e, text_span text, error *err) {
+    if (e->t->unigram.character_map)
+        text = unigram_normalize(&e->t->unigram, text, &e->pool, err);
+    if (e->t->uses_nfc)
+        text = to_nfc(text, &e->pool, err);
+    return e->t->lowers_case ? to_lower_case(text, &e->pool, err) : text;
+}
+
 static void split_by_added(encoding *e, text_span text, bool is_normalized, error *err) {
     for (size_t start = 0; start < text.length && !failed(err);) {
         size_t end = start;
@@ -164,7 +192,7 @@ static void split_by_added(encoding *e, text_span text, bool is_normalized, erro
         else if (is_normalized)
             split_by_patterns(e, plain, 0, err);
         else
-            split_by_added(e, e->t->uses_nfc ? to_nfc(plain, &e->pool, err) : plain, true, err);
+            split_by_added(e, normalized(e, plain, err), true, err);
         if (!token)
             return;
         add_id(e, token->id, err);

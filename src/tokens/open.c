@@ -118,7 +118,7 @@ static tokenizer *open_built_in(const network *encoder, error *err) {
              "the text encoder has a vocabulary of its own (%d tokens, where Qwen3 has %d), and "
              "no tokenizer.json for it was found; name one as the tokenizer",
              rows, QWEN3_TOKEN_COUNT);
-    tokenizer *t = tokenizer_built_in(err);
+    tokenizer *t = built_in_qwen3(err);
     if (t)
         log_info("tokenizer: the built-in Qwen3 vocabulary");
     return t;
@@ -127,6 +127,10 @@ static tokenizer *open_built_in(const network *encoder, error *err) {
 tokenizer *tokenizer_open(const char *path, const network *encoder, error *err) {
     if (failed(err))
         return NULL;
+    if (encoder && (encoder->role == ROLE_CLIP_L || encoder->role == ROLE_CLIP_G))
+        return built_in_clip(err);
+    if (encoder && encoder->role == ROLE_T5)
+        return built_in_t5(err);
     arena pool = {0};
     tokenizer *t = NULL;
     if (path) {

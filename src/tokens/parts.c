@@ -95,11 +95,15 @@ static text_span unspell_sentence_piece(text_span spelling, char *bytes) {
     return (text_span){bytes, length};
 }
 
+static bool spells_characters(const tokenizer *t) {
+    return t->is_sentence_piece || t->unigram.scores;
+}
+
 void tokenizer_add_word(tokenizer *t, text_span spelling, int64_t id, error *err) {
     char *bytes = claim_id(t, spelling, id, spelling.length, err);
     if (!bytes)
         return;
-    text_span piece = t->is_sentence_piece ? unspell_sentence_piece(spelling, bytes)
+    text_span piece = spells_characters(t) ? unspell_sentence_piece(spelling, bytes)
                                            : unspell_bytes(spelling, bytes);
     t->tokens.items[id].length = (uint32_t)piece.length;
     vocabulary_add(t->words, spelling, (int32_t)id, err);
@@ -214,7 +218,7 @@ tokenizer *tokenizer_finish(tokenizer *t, error *err) {
         t->byte_ids[byte] = vocabulary_find(t->words, spelling, (text_span){0});
     }
     t->conventions.adds_space = t->leading_space != SPACE_NEVER;
-    if (!t->prefers_whole_words && !t->is_sentence_piece) {
+    if (!t->prefers_whole_words && !spells_characters(t)) {
         vocabulary_free(t->words);
         t->words = NULL;
     }

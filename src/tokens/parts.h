@@ -8,6 +8,7 @@
 #include "base/memory.h"
 #include "tokens/merges.h"
 #include "tokens/tokenizer.h"
+#include "tokens/unigram.h"
 #include "tokens/vocabulary.h"
 
 enum { MAX_TOKEN_ID = (1 << 24) - 1, MAX_PATTERNS = 8, QWEN3_TOKEN_COUNT = 151669 };
@@ -36,16 +37,19 @@ struct tokenizer {
     arena pool;
     LIST(token_facts) tokens;      // by id
     const added_token *added[256]; // lists, by first byte
-    bool uses_nfc;
+    bool uses_nfc, lowers_case;
     int pattern_count;
     pcre2_code *patterns[MAX_PATTERNS]; // each splits the pieces that the one before it made
+    bool drops_unmatched;               // else the text between two matches is a piece too
     bool is_sentence_piece;             // merges start from characters, not bytes
     space_rule leading_space;
     bool prefers_whole_words; // a word of the vocabulary skips the merges
-    vocabulary *words;        // only while reading, unless one of the last two flags needs it
+    vocabulary *words;        // only while reading, unless encoding looks words up
     int32_t byte_ids[256];    // -1 for a byte without a token
     bool skips_unknown_bytes; // else they are an error
+    int32_t word_end_shift;   // is added to the id of a word's last byte
     merge_table *merges;
+    unigram_model unigram;
     token_conventions conventions;
 };
 
@@ -75,4 +79,6 @@ tokenizer *tokenizer_finish(tokenizer *t, error *err);
 json *parse_tokenizer_file(const char *path, error *err); // the root for the next
 tokenizer *tokenizer_from_json(const json *root, error *err);
 tokenizer *tokenizer_from_gguf(const checkpoint *file, error *err);
-tokenizer *tokenizer_built_in(error *err);
+tokenizer *built_in_qwen3(error *err);
+tokenizer *built_in_clip(error *err);
+tokenizer *built_in_t5(error *err);

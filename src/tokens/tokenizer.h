@@ -1,5 +1,6 @@
-// Text to token ids and back, as Hugging Face's tokenizers does it: byte-level BPE, or
-// SentencePiece's BPE with byte fallback. An open tokenizer may be used from several threads.
+// Text to token ids and back, as Hugging Face's tokenizers does it: byte-level BPE,
+// SentencePiece's BPE with byte fallback, or T5's unigram model. An open tokenizer may be used from
+// several threads.
 #pragma once
 
 #include "tokens/spans.h"
@@ -11,6 +12,7 @@ typedef struct tokenizer tokenizer;
 // pipeline's tokenizer folder, and the built-in Qwen3 vocabulary. The log says which.
 // One that was made for another model is an error, unless it merely lies nearby: that is passed
 // over. With a NULL `encoder` any tokenizer will do.
+// CLIP and T5 each have one vocabulary, the built-in one, and ignore `path`.
 tokenizer *tokenizer_open(const char *path, const network *encoder, error *err);
 
 // A language model's own: the one in its GGUF metadata, or else that of its folder.

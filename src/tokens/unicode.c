@@ -8,6 +8,9 @@ enum {
     LONGEST_DECOMPOSITION = 4,
     // A vowel that utf8proc 2.8 takes for an empty final consonant, and drops after a syllable.
     HANGUL_O_YAE = 0x11A7,
+    // The one letter whose lower case is two characters: "i" and the dot.
+    CAPITAL_I_WITH_DOT = 0x130,
+    COMBINING_DOT = 0x307,
 };
 
 // Returns the length of the character at `offset`, or less than 0 if there is no valid one.
@@ -93,6 +96,32 @@ text_span to_nfc(text_span text, arena *pool, error *err) {
     size_t length = bytes ? compose(characters, count, bytes) : 0;
     free(characters);
     return (text_span){(const char *)bytes, length};
+}
+
+text_span to_lower_case(text_span text, arena *pool, error *err) {
+    uint8_t *bytes = arena_allocate(pool, text.length, 2, err); // none grows by more than half
+    size_t length = 0;
+    for (size_t offset = 0; bytes && offset < text.length;) {
+        int32_t character;
+        offset += (size_t)read_character(text, offset, &character);
+        length += (size_t)utf8proc_encode_char(utf8proc_tolower(character), bytes + length);
+        if (character == CAPITAL_I_WITH_DOT)
+            length += (size_t)utf8proc_encode_char(COMBINING_DOT, bytes + length);
+    }
+    return (text_span){(const char *)bytes, length};
+}
+
+size_t cluster_length(text_span text) {
+    int32_t previous, next, state = 0;
+    size_t length = (size_t)read_character(text, 0, &previous);
+    while (length < text.length) {
+        size_t next_length = (size_t)read_character(text, length, &next);
+        if (utf8proc_grapheme_break_stateful(previous, next, &state))
+            break;
+        length += next_length;
+        previous = next;
+    }
+    return length;
 }
 
 // Unicode's table of well-formed sequences narrows the byte that follows four of the leads.

@@ -8,6 +8,12 @@ void check_utf8(text_span text, error *err);
 // Normalization form C of valid UTF-8. The result is `text` itself or lives in `pool`.
 text_span to_nfc(text_span text, arena *pool, error *err);
 
+// Of valid UTF-8, each character on its own. The result lives in `pool`.
+text_span to_lower_case(text_span text, arena *pool, error *err);
+
+// The bytes of the grapheme cluster that valid UTF-8 starts with.
+size_t cluster_length(text_span text);
+
 // Of valid UTF-8.
 static inline bool starts_character(char byte) {
     return (byte & 0xC0) != 0x80;
