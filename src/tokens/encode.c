@@ -117,7 +117,8 @@ static PCRE2_SPTR text_to_match(encoding *e, text_span text, error *err) {
     return (PCRE2_SPTR)copy;
 }
 
-// Each match of a pattern is a piece, and in most tokenizers so is each stretch between two matches.
+// Each match of a pattern is a piece, and in most tokenizers so is each stretch between two
+// matches.
 static void split_by_patterns(encoding *e, text_span text, int pattern, error *err) {
     if (!text.length || failed(err))
         return;

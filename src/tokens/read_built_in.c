@@ -49,7 +49,8 @@ static const char *const qwen3_added_tokens[] = {
     "</think>",
 };
 
-_Static_assert(256 + QWEN3_MERGES + COUNT(qwen3_added_tokens) == QWEN3_TOKEN_COUNT, "ids have no gaps");
+_Static_assert(256 + QWEN3_MERGES + COUNT(qwen3_added_tokens) == QWEN3_TOKEN_COUNT,
+               "ids have no gaps");
 
 // A token for each byte, from id `first` on: the printable ones, then the others.
 static void add_byte_tokens(tokenizer *t, int32_t first, const char *ending, error *err) {
@@ -100,7 +101,8 @@ tokenizer *built_in_qwen3(error *err) {
 
 tokenizer *built_in_clip(error *err) {
     tokenizer *t = tokenizer_begin(0, CLIP_MERGES, err);
-    tokenizer_add_pattern(t, span_of("'s|'t|'re|'ve|'m|'ll|'d|\\p{L}+|\\p{N}|[^\\s\\p{L}\\p{N}]+"), err);
+    tokenizer_add_pattern(t, span_of("'s|'t|'re|'ve|'m|'ll|'d|\\p{L}+|\\p{N}|[^\\s\\p{L}\\p{N}]+"),
+                          err);
     if (failed(err))
         return tokenizer_finish(t, err);
 
