@@ -79,6 +79,7 @@ step_matrices matrices_of(step *s) {
         note(&list, &s->attention.q, false);
         note(&list, &s->attention.k, false);
         note_scaled(&list, &s->attention.v);
+        note(&list, &s->attention.bias, false);
         note(&list, &s->attention.out, true);
         break;
     case OP_GROUP_NORM:

@@ -27,13 +27,12 @@ typedef enum {
 // A row pass loads each row once, takes it through a list of stages in f32, and stores it wherever
 // the list says. The first stage is a load. The shaders count these in the same order.
 typedef enum {
-    ROW_LOAD,     // v = m
-    ROW_ADD,      // v += m
-    ROW_MULTIPLY, // v *= m
-    ROW_MODULATE, // v *= 1 + m
-    ROW_SCALE,    // v *= number
-    ROW_SILU,
-    ROW_TANH,
+    ROW_LOAD,       // v = m
+    ROW_ADD,        // v += m
+    ROW_MULTIPLY,   // v *= m
+    ROW_MODULATE,   // v *= 1 + m
+    ROW_SCALE,      // v *= number
+    ROW_ACTIVATE,   // v = activation(v)
     ROW_RMS_NORM,   // over each span, with epsilon `number`
     ROW_LAYER_NORM, // likewise
     // m is F32, [rows, span]: cosine and sine, side by side, of each of a span's span / 2 angles.
@@ -55,6 +54,7 @@ typedef struct {
     row_action action;
     float number;
     matrix m;
+    activation_kind activation;
 } row_stage;
 
 enum { MAX_ROW_STAGES = 12, MAX_ROW_SPAN = 16384 };
@@ -67,11 +67,15 @@ typedef struct {
     row_stage stages[MAX_ROW_STAGES];
 } rows_step;
 
-enum { MAX_HEAD_SIZE = 128 };
+enum { MAX_HEAD_SIZE = 160 };
 
-// out = softmax(scale * q k^T) v for each head. Heads lie side by side in the columns; k and v may
-// have fewer, each serving a run of q's. With `is_causal`, query i sees the keys up to i. The head
-// size is a multiple of 16, at most MAX_HEAD_SIZE. The scale of v is a single number.
+// out = softmax(scale * q k^T + bias) v for each head. Heads lie side by side in the columns; k and
+// v may have fewer, each serving a run of q's. With `is_causal`, query i sees the keys up to i. The
+// head size is a multiple of MATRIX_PAD, at most MAX_HEAD_SIZE. `scale` is positive, and the scale
+// of v is a single number.
+//
+// `bias` is absent, or F32 with a row for each head of q or one for all. Query i and key j get its
+// column bias_origin + j - i, which is finite.
 typedef struct {
     matrix q, k;
     scaled_matrix v;
@@ -79,6 +83,8 @@ typedef struct {
     int head_size;
     float scale;
     bool is_causal;
+    matrix bias;
+    int bias_origin;
 } attention_step;
 
 enum { STATISTICS_SCRATCH_ROWS = 1024 };

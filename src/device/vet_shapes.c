@@ -144,6 +144,8 @@ static void shrink_attention(trial *t, int limit) {
     resize(&a->k, keys, key_cols);
     resize_scaled(t, &a->v, keys, key_cols, 1);
     resize(&a->out, queries, cols);
+    resize(&a->bias, MIN(a->bias.rows, cols / a->head_size), queries + keys - 1);
+    a->bias_origin = queries - 1;
     a->scale = 1 / sqrtf((float)a->head_size);
 }
 
@@ -291,7 +293,7 @@ static void mix_settings(uint64_t *hash, const step *s) {
     if (s->op == OP_ROWS) {
         mix(hash, s->rows.span);
         for (int i = 0; i < s->rows.stage_count; i++)
-            mix(hash, s->rows.stages[i].action);
+            mix(hash, s->rows.stages[i].action * ACTIVATION_COUNT + s->rows.stages[i].activation);
     } else if (s->op == OP_ATTENTION) {
         mix(hash, s->attention.head_size * 2 + s->attention.is_causal);
     } else if (s->op == OP_FILTER) {

@@ -69,7 +69,7 @@ static void row_pass(const order *o, step *s) {
                               {ROW_RMS_NORM, .number = 1e-6F},
                               {ROW_MODULATE, .m = floats(1, HEAD)},
                               {ROW_ROPE_PAIRS, .m = floats(o->rows, HEAD)},
-                              {ROW_SILU, .number = 0},
+                              {ROW_ACTIVATE, .activation = ACTIVATION_GELU},
                               {ROW_STORE, .m = activation_matrix(0, o->narrow, o->rows, WIDTH)},
                           }};
 }

@@ -88,8 +88,9 @@ typedef struct node {
     language_form form;
 
     // The planner works on copies of the nodes. It may give a product an RMS norm of a, with gain d
-    // and epsilon `number`; a convolution an `a` with `first_row` lines above its own; and group
-    // statistics the mean and variance d of `first_row` earlier rows, or no b and c.
+    // and epsilon `number`; a convolution an `a` with `first_row` lines above its own; attention
+    // the queries from `first_row` on; and group statistics the mean and variance d of `first_row`
+    // earlier rows, or no b and c.
     tensor origin; // the model's own node
     int device;
 } node;

@@ -176,6 +176,14 @@ tensor offset_rms_norm(tensor x, scope w, int span, float epsilon) {
     return combine(NODE_MODULATE, plain_rms_norm(x, span, epsilon), offset, span);
 }
 
+tensor channel_norm(tensor image, scope w, float epsilon) {
+    node n = like(plain_rms_norm(image, image->cols, epsilon), NODE_MULTIPLY);
+    n.b = weight_vector(w, "weight", 0);
+    require_fit(n.b->cols == image->cols, image, n.b);
+    n.is_normalised = true;
+    return graph_add(image->graph, n);
+}
+
 tensor group_norm(tensor image, scope w, int groups, float epsilon) {
     node n = like(image, NODE_GROUP_STATISTICS);
     n.rows = 2;

@@ -42,6 +42,8 @@ tensor affine_layer_norm(tensor x, scope w, float epsilon);
 // These two normalise each run of `span` columns: a head, or the whole row.
 tensor plain_rms_norm(tensor x, int span, float epsilon);           // without weights
 tensor offset_rms_norm(tensor x, scope w, int span, float epsilon); // times 1 + weight
+// An RMS norm of each pixel, which a convolution can read as it is.
+tensor channel_norm(tensor image, scope w, float epsilon);
 tensor group_norm(tensor image, scope w, int groups, float epsilon);
 
 // Products
@@ -69,7 +71,8 @@ tensor gather_cells(tensor image, tensor w);
 // for each channel.
 tensor scatter_cells(tensor image, tensor w);
 
-// Attention. Heads lie side by side in the columns.
+// Attention. Heads lie side by side in the columns. Queries and keys must stay under 65504, as
+// norms and their projections do; scores and values need not.
 
 // `angles` has a row for each token: cosine and sine, side by side, of each pair of a head.
 tensor rope_pairs(tensor x, tensor angles);  // turns channels (2j, 2j + 1)

@@ -58,7 +58,8 @@ static step attention_shape(tensor t) {
                                 .v.values = shape_of(t->c),
                                 .out = shape_of(t),
                                 .head_size = t->size,
-                                .is_causal = t->is_causal}};
+                                .is_causal = t->is_causal,
+                                .bias = shape_of(t->d)}};
 }
 
 void choose_kernels(analysis *a, error *err) {

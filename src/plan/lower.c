@@ -10,6 +10,10 @@ static void lower_attention(writer *w, tensor t) {
     s.attention.q = activation(w, operand_reading(w->a, t, 0)).values;
     s.attention.k = activation(w, operand_reading(w->a, t, 1)).values;
     s.attention.v = activation(w, operand_reading(w->a, t, 2));
+    if (t->d) {
+        s.attention.bias = activation(w, (reading){t->d, FORMAT_F32}).values;
+        s.attention.bias_origin = t->d->cols - t->b->rows - t->first_row;
+    }
     s.attention.out = place_of(w, t);
     emit(w, s);
 }
@@ -20,7 +24,7 @@ static void add_chain(writer *w, step *pass, tensor t) {
         [NODE_MULTIPLY] = ROW_MULTIPLY,
         [NODE_MODULATE] = ROW_MODULATE,
         [NODE_SCALE] = ROW_SCALE,
-        [NODE_ACTIVATION] = ROW_SILU,
+        [NODE_ACTIVATION] = ROW_ACTIVATE,
         [NODE_RMS_NORM] = ROW_RMS_NORM,
         [NODE_LAYER_NORM] = ROW_LAYER_NORM,
         [NODE_ROPE_PAIRS] = ROW_ROPE_PAIRS,
@@ -32,8 +36,9 @@ static void add_chain(writer *w, step *pass, tensor t) {
     else
         add_stage(pass, ROW_LOAD, place_of(w, t->a), 0);
     if (t->kind != NODE_REPEAT)
-        add_stage(pass, t->activation == ACTIVATION_TANH ? ROW_TANH : actions[t->kind],
-                  place_of(w, t->b == p->previous && t->b ? t->a : t->b), t->number);
+        pass->rows.stages[pass->rows.stage_count++] =
+            (row_stage){actions[t->kind], t->number,
+                        place_of(w, t->b == p->previous && t->b ? t->a : t->b), t->activation};
 
     if (p->kept == FORMAT_F16_BY_ROW) {
         w->row_scales[t->id] = work_matrix(w, TYPE_F32, 1, t->rows);
@@ -110,6 +115,17 @@ static void lower_nodes(writer *w, bool varying) {
     }
 }
 
+// Such as the values of a prompt, which every step of a U-Net attends to.
+static void hoist_conversions(writer *w) {
+    for (int i = 0; i < w->a->count && !failed(w->err); i++) {
+        tensor t = w->a->order[i];
+        w->device = t->device;
+        for (int j = 0; t->kind == NODE_ATTENTION && j < 3; j++)
+            if (!t->operands[j]->varies)
+                activation(w, operand_reading(w->a, t, j));
+    }
+}
+
 lowering lower(const analysis *a, error *err) {
     size_t count = (size_t)a->count;
     writer w = {.a = a, .err = err};
@@ -118,6 +134,7 @@ lowering lower(const analysis *a, error *err) {
     w.conversions = NEW(conversion, count, err);
     if (w.conversions) {
         lower_nodes(&w, false);
+        hoist_conversions(&w);
         w.out.hoisted_count = w.out.steps.count;
         lower_nodes(&w, true);
 

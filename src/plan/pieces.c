@@ -17,6 +17,8 @@ typedef struct {
 } band;
 
 typedef struct {
+    int uses;
+    bool follows_attention; // with no shared value between them
     bool is_kept;
     int sweep;
     tensor whole; // in the new listing, if it is kept
@@ -75,11 +77,31 @@ int64_t largest_value(const listing *l, bool only_images) {
     return largest;
 }
 
+// Every attention in a stack has sweeps of its own, and each would compute all before it again.
+static void find_attention(cutter *c) {
+    const tensor *nodes = c->from->nodes.items;
+    for (size_t id = 0; id < c->from->nodes.count; id++)
+        for (int i = 0; i < MAX_OPERANDS; i++)
+            if (nodes[id]->operands[i])
+                c->values[nodes[id]->operands[i]->id].uses++;
+    for (size_t id = 0; id < c->from->nodes.count; id++) {
+        value *v = &c->values[id];
+        v->follows_attention = nodes[id]->kind == NODE_ATTENTION;
+        for (int i = 0; i < MAX_OPERANDS; i++) {
+            const value *read =
+                nodes[id]->operands[i] ? &c->values[nodes[id]->operands[i]->id] : NULL;
+            if (read && read->follows_attention && read->uses == 1)
+                v->follows_attention = true;
+        }
+    }
+}
+
 static void choose_kept(cutter *c) {
+    find_attention(c);
     for (size_t id = c->from->nodes.count; id-- > 0;) {
         tensor t = c->from->nodes.items[id];
         value *v = &c->values[id];
-        bool is_too_large = t->width && bytes_of(t) > c->limits.kept;
+        bool is_too_large = t->width && bytes_of(t) > c->limits.kept && !v->follows_attention;
         v->is_kept = v->is_kept || v->sweep == NO_SWEEP || !can_be_cut(t) ||
                      (v->sweep == MANY_SWEEPS && !is_too_large);
         int sweep = v->is_kept ? t->id + 1 : v->sweep;
@@ -111,12 +133,17 @@ static int row_unit(tensor t) {
     return t->kind == NODE_CONVOLUTION ? t->width * (t->doubles_first ? 2 : 1) : 1;
 }
 
+// The line of a convolution's input on which this row of its result is centred, or starts.
+static int line_under(tensor convolution, int row) {
+    return row / row_unit(convolution) * convolution->stride;
+}
+
 static band band_read_by(tensor t, band made) {
     if (t->kind != NODE_CONVOLUTION)
         return made;
-    int shrink = t->doubles_first ? 4 : 1, border = t->size / 2 * t->a->width;
-    return (band){MAX(made.first / shrink - border, 0),
-                  MIN(made.end / shrink + border, t->a->rows)};
+    int first = line_under(t, made.first) - t->pad;
+    int end = line_under(t, made.end - 1) - t->pad + t->size;
+    return (band){MAX(first, 0) * t->a->width, MIN(end * t->a->width, t->a->rows)};
 }
 
 static void find_needs(cutter *c, band wanted) {
@@ -166,7 +193,9 @@ static node part_of(cutter *c, tensor t) {
     if (can_be_cut(t))
         n.rows = made.end - made.first;
     if (t->kind == NODE_CONVOLUTION)
-        n.first_row = made.first / row_unit(t) - read.first / t->a->width;
+        n.first_row = line_under(t, made.first) - read.first / t->a->width;
+    if (t->kind == NODE_ATTENTION)
+        n.first_row = made.first;
     for (int i = 0; i < MAX_OPERANDS; i++)
         if (t->operands[i])
             n.operands[i] = reads_by_row(t, i) ? rows_from(c, t->operands[i], read)

@@ -7,6 +7,7 @@ static value_format plain_format(value_type type) {
 
 // Real models pass the largest F16, so an F16 operand needs a scale unless it has been normalised.
 // A scale by row is made in the same pass as the values, but only a product can undo it.
+// Queries and keys are normalised, or projections of what is, and so go without.
 reading operand_reading(const analysis *a, tensor t, int index) {
     const node_plan *p = plan_of(a, t);
     tensor anchor = p->product ? p->product : t;
@@ -44,9 +45,10 @@ static value_format fixed_format(const analysis *a, tensor t) {
     return t->kind == NODE_TRANSPOSE ? plain_format(device_of(a, t)->narrow_type) : FORMAT_UNREAD;
 }
 
-// A part is computed straight into its join where it can be; otherwise the join copies it.
+// A part is computed straight into its join where it can be; otherwise the join copies it. A
+// hoisted part would keep all of a varying join from run to run.
 static void place_part(analysis *a, tensor join, tensor part, int row, int col) {
-    if (!plan_of(a, part)->home && !fixed_format(a, part))
+    if (!plan_of(a, part)->home && !fixed_format(a, part) && part->varies == join->varies)
         put_inside(a, part, join, row, col);
 }
 
@@ -72,15 +74,13 @@ static void note_readings(analysis *a, tensor t) {
             reading r = operand_reading(a, t, i);
             want(a, r.source, r.as);
         }
+        want(a, t->kind == NODE_ATTENTION ? t->d : NULL, FORMAT_F32);
         want(a, p->gate, FORMAT_F32);
         want(a, p->residual, FORMAT_ANY);
     } else if (p->stages) {
         bool is_rope = t->kind == NODE_ROPE_PAIRS || t->kind == NODE_ROPE_HALVES;
         want(a, t->a == p->previous ? NULL : t->a, FORMAT_ANY);
         want(a, t->b == p->previous ? NULL : t->b, is_rope ? FORMAT_F32 : FORMAT_ANY);
-    } else if (t->kind == NODE_JOIN) {
-        want(a, plan_of(a, t->a)->home == t ? NULL : t->a, FORMAT_ANY);
-        want(a, plan_of(a, t->b)->home == t && t->a != t->b ? NULL : t->b, FORMAT_ANY);
     } else if (t->kind == NODE_GROUP_STATISTICS) {
         want(a, t->a, FORMAT_ANY);
     } else if (t->kind == NODE_SOFTMAX || t->kind == NODE_TRANSFER || is_language_node(t)) {
@@ -112,6 +112,13 @@ static value_format kept_format(const analysis *a, tensor t) {
     }
 }
 
+// A part that is copied needs no more precision than its join keeps.
+static void note_copied_parts(analysis *a, tensor join) {
+    value_format as = kept_format(a, outermost(a, join));
+    want(a, plan_of(a, join->a)->home == join ? NULL : join->a, as);
+    want(a, plan_of(a, join->b)->home == join && join->a != join->b ? NULL : join->b, as);
+}
+
 void choose_storage(analysis *a) {
     for (int i = 0; i < a->count; i++) {
         tensor t = a->order[i];
@@ -125,6 +132,9 @@ void choose_storage(analysis *a) {
     for (int i = 0; i < a->count; i++)
         note_readings(a, a->order[i]);
     want(a, a->output, FORMAT_F32);
+    for (int i = a->count; i-- > 0;)
+        if (a->order[i]->kind == NODE_JOIN)
+            note_copied_parts(a, a->order[i]);
 
     for (int i = 0; i < a->count; i++)
         plan_of(a, a->order[i])->kept = kept_format(a, outermost(a, a->order[i]));

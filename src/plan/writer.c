@@ -65,7 +65,7 @@ step row_pass(int rows, int cols, int span) {
 }
 
 void add_stage(step *pass, row_action action, matrix m, float number) {
-    pass->rows.stages[pass->rows.stage_count++] = (row_stage){action, number, m};
+    pass->rows.stages[pass->rows.stage_count++] = (row_stage){action, number, .m = m};
 }
 
 void copy_matrix(writer *w, matrix from, row_action scaling, scaled_matrix to) {

@@ -8,11 +8,17 @@ typedef enum { MILD, SHARP, RISING, NEGATIVE } scores;
 
 static const char *const score_names[] = {"mild", "sharp", "rising", "negative"};
 
+// A mask hides all keys but every 70th from the query's own, and so whole tiles.
+typedef enum { UNBIASED, BIAS_BY_HEAD, MASK } bias_kind;
+
+static const char *const bias_names[] = {"", " biased", " masked"};
+
 typedef struct {
     int queries, keys, heads, key_heads, head_size;
     scores scores;
     bool is_causal, has_scale;
     layout layout;
+    bias_kind bias;
 } attention_case;
 
 // Column 0 of each head adds a term of the case's choosing to each key's score.
@@ -32,6 +38,17 @@ static void round_to_bf16(check *t, const matrix *m) {
             set_element(t, m, row, col, from_bf16(to_bf16(get_element(t, m, row, col))));
 }
 
+// The queries are a band of more, so the bias has columns to spare on both sides.
+static void add_bias(check *t, attention_step *a, attention_case c) {
+    enum { SPARE = 3, PERIOD = 70 };
+    int rows = c.bias == MASK ? 1 : c.heads, cols = c.queries + c.keys - 1 + 2 * SPARE;
+    a->bias = random_matrix(t, (shape){TYPE_F32, rows, cols, c.layout}, 0, 4);
+    a->bias_origin = c.queries - 1 + SPARE;
+    for (int col = 0; c.bias == MASK && col < cols; col++)
+        if ((col - a->bias_origin) % PERIOD)
+            set_element(t, &a->bias, 0, col, -30000);
+}
+
 static void add_attention(check *t, attention_case c, int choice) {
     value_type type = t->kernel->operand;
     shape queries = {type, c.queries, c.heads * c.head_size, c.layout};
@@ -49,36 +66,67 @@ static void add_attention(check *t, attention_case c, int choice) {
     a.out = blank_matrix(t, queries);
     if (c.scores == RISING || c.scores == NEGATIVE)
         shape_scores(t, &a, c.scores);
+    if (c.bias)
+        add_bias(t, &a, c);
     if (rounds_to_bf16(t->kernel)) {
         round_to_bf16(t, &a.q);
         round_to_bf16(t, &a.k);
     }
-    add_case(t, (step){.attention = a}, "%d queries, %d keys, %d/%d heads of %d, %s%s%s to %s",
+    add_case(t, (step){.attention = a}, "%d queries, %d keys, %d/%d heads of %d, %s%s%s%s to %s",
              c.queries, c.keys, c.heads, c.key_heads, c.head_size, score_names[c.scores],
-             c.is_causal ? " causal" : "", has_scale ? " scaled" : "",
+             bias_names[c.bias], c.is_causal ? " causal" : "", has_scale ? " scaled" : "",
              value_types[a.out.type].name);
+}
+
+// Z-Image and Krea 2, then SDXL and SD 1.5 at their levels, and T5.
+static void time_attention(check *t) {
+    timed_sizes s = sizes_to_time(t);
+    int heads = s.width / 128, pixels = s.tokens / 64 * 64;
+    const struct {
+        int queries, keys, heads, key_heads, head_size;
+        bias_kind bias;
+    } sizes[] = {
+        {s.tokens, s.tokens, heads, heads, 128, UNBIASED},
+        {s.tokens, s.tokens, 48, 12, 128, UNBIASED},
+        {pixels, pixels, 10, 10, 64, UNBIASED},
+        {pixels / 4, pixels / 4, 20, 20, 64, UNBIASED},
+        {pixels, 77, 10, 10, 64, UNBIASED},
+        {pixels / 4, 77, 20, 20, 64, UNBIASED},
+        {pixels, pixels, 8, 8, 40, UNBIASED},
+        {pixels / 4, pixels / 4, 8, 8, 80, UNBIASED},
+        {pixels / 16, pixels / 16, 8, 8, 160, UNBIASED},
+        {pixels / 8, pixels / 8, 64, 64, 64, BIAS_BY_HEAD},
+    };
+    for (size_t i = 0; i < COUNT(sizes); i++)
+        add_attention(t,
+                      (attention_case){sizes[i].queries, sizes[i].keys, sizes[i].heads,
+                                       sizes[i].key_heads, sizes[i].head_size,
+                                       .bias = sizes[i].bias},
+                      1);
 }
 
 void attention_cases(check *t) {
     static const attention_case cases[] = {
-        {1, 1, 1, 1, 16, MILD, false, false, PADDED},
-        {5, 1, 2, 1, 128, NEGATIVE, false, true, VIEW},
-        {1, 77, 3, 3, 64, SHARP, false, false, PADDED},
-        {33, 33, 4, 2, 32, MILD, true, true, VIEW},
-        {150, 150, 4, 1, 128, SHARP, true, false, PADDED},
-        {270, 70, 1, 1, 48, MILD, true, false, PADDED},
-        {20, 90, 2, 2, 80, NEGATIVE, true, false, VIEW},
-        {128, 256, 2, 2, 128, MILD, false, true, PADDED},
-        {131, 613, 1, 1, 128, RISING, false, false, VIEW},
-        {300, 300, 1, 1, 64, RISING, true, false, PADDED},
-        {70, 19, 6, 2, 96, SHARP, false, false, PADDED},
-        {37, 333, 2, 2, 112, NEGATIVE, false, false, PADDED},
+        {1, 1, 1, 1, 16, MILD, false, false, PADDED, UNBIASED},
+        {5, 1, 2, 1, 128, NEGATIVE, false, true, VIEW, UNBIASED},
+        {1, 77, 3, 3, 64, SHARP, false, false, PADDED, UNBIASED},
+        {33, 33, 4, 2, 32, MILD, true, true, VIEW, UNBIASED},
+        {150, 150, 4, 1, 128, SHARP, true, false, PADDED, UNBIASED},
+        {270, 70, 1, 1, 48, MILD, true, false, PADDED, UNBIASED},
+        {20, 90, 2, 2, 80, NEGATIVE, true, false, VIEW, UNBIASED},
+        {128, 256, 2, 2, 128, MILD, false, true, PADDED, UNBIASED},
+        {131, 613, 1, 1, 128, RISING, false, false, VIEW, UNBIASED},
+        {300, 300, 1, 1, 64, RISING, true, false, PADDED, UNBIASED},
+        {70, 19, 6, 2, 96, SHARP, false, false, PADDED, UNBIASED},
+        {37, 333, 2, 2, 112, NEGATIVE, false, false, PADDED, UNBIASED},
+        {140, 77, 3, 3, 40, SHARP, false, true, VIEW, UNBIASED},
+        {35, 50, 2, 1, 160, MILD, false, false, PADDED, UNBIASED},
+        {150, 141, 4, 2, 8, MILD, false, false, VIEW, BIAS_BY_HEAD},
+        {45, 45, 2, 2, 8, SHARP, true, true, PADDED, BIAS_BY_HEAD},
+        {300, 300, 2, 2, 72, MILD, false, false, PADDED, MASK},
     };
     if (t->is_timing) {
-        timed_sizes s = sizes_to_time(t);
-        int heads = s.width / 128;
-        attention_case c = {s.tokens, s.tokens, heads, heads, 128, MILD, false, false, PADDED};
-        add_attention(t, c, 1);
+        time_attention(t);
         return;
     }
     for (int i = 0; i < (int)COUNT(cases); i++)

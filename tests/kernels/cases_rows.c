@@ -18,6 +18,7 @@ typedef struct {
     extent extent;
     float number;
     int type; // a choice of activation type, so 0 is F32
+    activation_kind activation;
 } stage_case;
 
 typedef struct {
@@ -29,14 +30,15 @@ typedef struct {
 
 enum { F32, BF16, F16 };
 
-#define LOAD(type_)                                                                                \
-    { ROW_LOAD, WHOLE, 0, type_ }
-#define STORE(type_)                                                                               \
-    { ROW_STORE, WHOLE, 0, type_ }
-#define WITH(action_, extent_)                                                                     \
-    { action_, extent_, 0, F32 }
+#define TYPED(action_, extent_, type_)                                                             \
+    { action_, extent_, 0, type_, ACTIVATION_NONE }
+#define LOAD(type_) TYPED(ROW_LOAD, WHOLE, type_)
+#define STORE(type_) TYPED(ROW_STORE, WHOLE, type_)
+#define WITH(action_, extent_) TYPED(action_, extent_, F32)
 #define NUMBER(action_, number_)                                                                   \
-    { action_, NONE, number_, F32 }
+    { action_, NONE, number_, F32, ACTIVATION_NONE }
+#define ACTIVATE(name)                                                                             \
+    { ROW_ACTIVATE, NONE, 0, F32, ACTIVATION_##name }
 #define DO(action_) NUMBER(action_, 0)
 
 // The second half of one Z-Image branch and the first of the next.
@@ -49,17 +51,23 @@ enum { F32, BF16, F16 };
     }
 #define HEAD_NORM(rope, type_)                                                                     \
     {                                                                                              \
-        {ROW_LOAD, WHOLE_VIEW, 0, type_}, NUMBER(ROW_RMS_NORM, 1e-6F),                             \
-            WITH(ROW_MULTIPLY, ONE_SPAN), WITH(rope, ROW_SPANS), {                                 \
-            ROW_STORE, WHOLE_VIEW, 0, type_                                                        \
-        }                                                                                          \
+        TYPED(ROW_LOAD, WHOLE_VIEW, type_), NUMBER(ROW_RMS_NORM, 1e-6F),                           \
+            WITH(ROW_MULTIPLY, ONE_SPAN), WITH(rope, ROW_SPANS),                                   \
+            TYPED(ROW_STORE, WHOLE_VIEW, type_)                                                    \
     }
+#define AFFINE_LAYER_NORM                                                                          \
+    {                                                                                              \
+        LOAD(F32), NUMBER(ROW_LAYER_NORM, 1e-5F), WITH(ROW_MULTIPLY, ONE_ROW),                     \
+            WITH(ROW_ADD, ONE_ROW), STORE(BF16)                                                    \
+    }
+#define ONLY(name)                                                                                 \
+    { LOAD(F32), ACTIVATE(name), STORE(F32) }
 #define AFTER_GROUP_NORM                                                                           \
-    { LOAD(BF16), WITH(ROW_MULTIPLY, ONE_ROW), WITH(ROW_ADD, ONE_ROW), DO(ROW_SILU), STORE(BF16) }
+    { LOAD(BF16), WITH(ROW_MULTIPLY, ONE_ROW), WITH(ROW_ADD, ONE_ROW), ACTIVATE(SILU), STORE(BF16) }
 
 static const pass_case passes[] = {
     {"copy", 1, 3, 3, 0, 1, {LOAD(F32), STORE(F16)}},
-    {"broadcast", 7, 100, 100, 0, 1, {WITH(ROW_LOAD, ONE_ROW), {ROW_STORE, WHOLE_VIEW, 0, F32}}},
+    {"broadcast", 7, 100, 100, 0, 1, {WITH(ROW_LOAD, ONE_ROW), TYPED(ROW_STORE, WHOLE_VIEW, F32)}},
     {"between branches", 9, 3840, 3840, 0, 3, BETWEEN_BRANCHES},
     {"between branches", 37, 36, 36, 0, 3, BETWEEN_BRANCHES},
     {"norm and paired RoPE", 35, 384, 128, 0, 2, HEAD_NORM(ROW_ROPE_PAIRS, BF16)},
@@ -104,24 +112,25 @@ static const pass_case passes[] = {
      500,
      0,
      60,
-     {LOAD(F32), DO(ROW_SILU), STORE(F32), NUMBER(ROW_SCALE, -1), DO(ROW_TANH), STORE(F32)}},
+     {LOAD(F32), ACTIVATE(SILU), STORE(F32), NUMBER(ROW_SCALE, -1), ACTIVATE(TANH), STORE(F32)}},
+    {"sigmoid", 3, 700, 700, 0, 30, ONLY(SIGMOID)},
+    {"GELU", 3, 700, 700, 0, 3, ONLY(GELU)},
+    {"GELU far out", 3, 700, 700, 0, 1e20F, ONLY(GELU)},
+    {"GELU by tanh", 3, 700, 700, 0, 3, ONLY(TANH_GELU)},
+    {"GELU by tanh far out", 3, 700, 700, 0, 1e20F, ONLY(TANH_GELU)},
+    {"quick GELU", 3, 700, 700, 0, 5, ONLY(QUICK_GELU)},
+    {"affine layer norm", 21, 320, 320, 1, 2, AFFINE_LAYER_NORM},
+    {"affine layer norm", 3, 6144, 6144, 1, 2, AFFINE_LAYER_NORM},
+    {"norm and halved RoPE", 9, 216, 72, 0, 2, HEAD_NORM(ROW_ROPE_HALVES, F32)},
     {"every element-wise stage",
      2,
      40003,
      40003,
      0,
      2,
-     {LOAD(F32),
-      {ROW_ADD, WHOLE_VIEW, 0, F16},
-      DO(ROW_SILU),
-      STORE(BF16),
-      {ROW_MULTIPLY, WHOLE, 0, BF16},
-      NUMBER(ROW_SCALE, 0.7F),
-      DO(ROW_TANH),
-      STORE(F32),
-      {ROW_MODULATE, WHOLE, 0, F16},
-      {ROW_ADD, ONE_ROW, 0, BF16},
-      NUMBER(ROW_SCALE, -3),
+     {LOAD(F32), TYPED(ROW_ADD, WHOLE_VIEW, F16), ACTIVATE(SILU), STORE(BF16),
+      TYPED(ROW_MULTIPLY, WHOLE, BF16), NUMBER(ROW_SCALE, 0.7F), ACTIVATE(TANH), STORE(F32),
+      TYPED(ROW_MODULATE, WHOLE, F16), TYPED(ROW_ADD, ONE_ROW, BF16), NUMBER(ROW_SCALE, -3),
       STORE(F16)}},
     {"element-wise by span",
      5,
@@ -192,7 +201,8 @@ static void add_pass(check *t, const pass_case *c) {
     for (int i = 0; i < MAX_ROW_STAGES && (i == 0 || c->stages[i].action != ROW_LOAD); i++) {
         const stage_case *stage = &c->stages[i];
         float number = stage->action == ROW_UNSCALE ? 0 : stage->number;
-        r.stages[r.stage_count++] = (row_stage){stage->action, number, stage_matrix(t, c, stage)};
+        r.stages[r.stage_count++] =
+            (row_stage){stage->action, number, stage_matrix(t, c, stage), stage->activation};
     }
     add_case(t, (step){.rows = r}, "%s, %dx%d span %d", c->name, c->rows, c->cols, c->span);
 }
@@ -204,6 +214,9 @@ void rows_cases(check *t) {
             {"between branches", s.tokens, s.width, s.width, 0, 3, BETWEEN_BRANCHES},
             {"norm and paired RoPE", s.tokens, s.width, 128, 0, 2, HEAD_NORM(ROW_ROPE_PAIRS, BF16)},
             {"after group norm", s.side * s.side, 128, 128, 0, 2, AFTER_GROUP_NORM},
+            {"after group norm", s.side * s.side / 64, 320, 320, 0, 2, AFTER_GROUP_NORM},
+            {"affine layer norm", s.tokens, 640, 640, 0, 2, AFFINE_LAYER_NORM},
+            {"affine layer norm", s.tokens / 4, 1280, 1280, 0, 2, AFFINE_LAYER_NORM},
         };
         for (size_t i = 0; i < COUNT(timed); i++)
             add_pass(t, &timed[i]);

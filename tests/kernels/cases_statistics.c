@@ -53,10 +53,14 @@ void group_norm_cases(check *t) {
         {35, 36, 3, 0, 0.002F, 0, PADDED},  {1, 32, 32, 0, 1, 0, PADDED},
         {130, 512, 32, 0, 1e6F, 0, PADDED}, {5000, 96, 32, -2, 1, 4, VIEW},
         {70001, 12, 1, 3, 1, 2, PADDED},    {9, 1280, 32, 0, 1, 1, PADDED},
+        {300, 320, 32, 5, 1, 1, VIEW},      {70, 960, 32, 0, 1, 1, PADDED},
+        {16, 1920, 32, -3, 1, 1, VIEW},
     };
     if (t->is_timing) {
         int side = sizes_to_time(t).side / 2;
         add_band(t, (group_case){side * side, 256, 32, 1, 2, 0, PADDED}, 0, true, 1);
+        add_band(t, (group_case){side * side / 16, 320, 32, 1, 2, 0, PADDED}, 0, true, 0);
+        add_band(t, (group_case){side * side / 256, 1280, 32, 1, 2, 0, PADDED}, 0, true, 0);
         return;
     }
     for (int i = 0; i < (int)COUNT(cases); i++)

@@ -79,6 +79,32 @@ void rotate(expectation *v, int span, const float *angles, bool is_halves) {
     }
 }
 
+// Each GELU is x times a share, and has a slope of at most 1.13.
+static expectation gated(expectation x, double share) {
+    double value = x.value * share;
+    return (expectation){value, 1.13 * x.tolerance + SLIP * (fabs(x.value) + fabs(value)), false};
+}
+
+expectation activated(activation_kind activation, expectation x) {
+    double v = x.value;
+    switch (activation) {
+    case ACTIVATION_SILU:
+        return silu(x);
+    case ACTIVATION_TANH:
+        return (expectation){tanh(v), x.tolerance + SLIP, false};
+    case ACTIVATION_SIGMOID:
+        return (expectation){sigmoid(v), x.tolerance / 4 + SLIP, false};
+    case ACTIVATION_GELU:
+        return gated(x, erfc(-v / sqrt(2)) / 2);
+    case ACTIVATION_TANH_GELU:
+        return gated(x, (1 + tanh(sqrt(2 / M_PI) * (v + 0.044715 * v * v * v))) / 2);
+    case ACTIVATION_QUICK_GELU:
+        return gated(x, sigmoid(1.702 * v));
+    default:
+        return x;
+    }
+}
+
 static expectation apply_to_element(const row_stage *stage, expectation v, double m) {
     switch (stage->action) {
     case ROW_LOAD:
@@ -91,10 +117,8 @@ static expectation apply_to_element(const row_stage *stage, expectation v, doubl
         return (expectation){v.value * (1 + m), times(v, 1 + fabs(m)).tolerance, false};
     case ROW_SCALE:
         return times(v, stage->number);
-    case ROW_SILU:
-        return silu(v);
-    case ROW_TANH:
-        return (expectation){tanh(v.value), v.tolerance + SLIP, false};
+    case ROW_ACTIVATE:
+        return activated(stage->activation, v);
     case ROW_UNSCALE:
         return times(v, 1 / m);
     default:
@@ -170,6 +194,8 @@ static void expect_head(const step *s, int row, int head, expectation *p, expect
         dot d = {0};
         add_dot(&d, row_of(&a->q, row) + head * size, row_of(&a->k, key) + shared, size);
         p[key] = times((expectation){d.sum, sum_error(size) * d.magnitudes, false}, a->scale);
+        if (a->bias.rows)
+            p[key] = plus(p[key], row_of(&a->bias, head)[a->bias_origin + key - row]);
     }
     softmax(p, keys);
 

@@ -72,6 +72,7 @@ double scale_for_peak(double peak);
 // The row itself if there is no norm. Release it with free().
 float *normalised_row(check *t, const matrix *x, int row, const norm *n);
 
+expectation activated(activation_kind activation, expectation x);
 void normalise(expectation *v, int span, double epsilon, bool is_centred);
 void rotate(expectation *v, int span, const float *angles, bool is_halves);
 

@@ -65,7 +65,9 @@ static double attended(const machine *m, tensor t, int row, int col) {
     int key_head = col / t->size / (t->cols / t->b->cols) * t->size;
     double sum = 0, total = 0;
     for (int key = 0; key < t->b->rows && (!t->is_causal || key <= row); key++) {
-        double share = exp(t->number * dot(m, t->a, row, head, t->b, key, key_head, t->size));
+        double bias = t->d ? element(m, t->d, col / t->size, key - row + t->rows - 1) : 0;
+        double share =
+            exp(t->number * dot(m, t->a, row, head, t->b, key, key_head, t->size) + bias);
         sum += share * element(m, t->c, key, key_head + col % t->size);
         total += share;
     }
@@ -133,6 +135,7 @@ static void evaluate(machine *m, tensor t) {
     evaluate(m, t->a);
     evaluate(m, t->b);
     evaluate(m, t->c);
+    evaluate(m, t->d);
     double *values = ARENA_NEW(m->pool, double, (size_t)t->rows * t->cols, m->err);
     for (int row = 0; values && row < t->rows; row++)
         for (int col = 0; col < t->cols; col++)

@@ -255,7 +255,8 @@ static void cheap_work_is_fused_or_hoisted(void **state) {
     plan *p = plan_compile(&whole, y, &err);
     assert_string_equal(err.message, "");
     assert_int_equal(count_steps(p, OP_PRODUCT), 2); // the text's is hoisted
-    assert_int_equal(count_steps(p, OP_ROWS), 2); // silu(x), straight into the join, and the norm
+    // silu(x), straight into the join; the copy of the text; and the norm.
+    assert_int_equal(count_steps(p, OP_ROWS), 3);
     plan_free(p);
     graph_free(g);
 }

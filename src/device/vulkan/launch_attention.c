@@ -9,22 +9,28 @@ typedef struct {
 } tile;
 
 static int launch_tiles(const step *s, tile t, launch *out) {
-    enum { HEAD_SIZE = 2, TILE_QUERIES, TILE_KEYS };
+    enum { HEAD_SIZE = 2, TILE_QUERIES, TILE_KEYS, CHANNELS = 6, HAS_BIAS };
     const attention_step *p = &s->attention;
     int heads = p->q.cols / p->head_size;
+    shader_matrix bias = as_shader_matrix(p->bias);
+    if (p->bias.rows == 1)
+        bias.stride = 0;
     const struct {
-        shader_matrix matrices[5];
-        int32_t numbers[5];
+        shader_matrix matrices[6];
+        int32_t numbers[7];
         float scale;
     } parameters = {
         {as_shader_matrix(p->q), as_shader_matrix(p->k), as_shader_matrix(p->v.values),
-         as_shader_scale(p->v.scale), as_shader_matrix(p->out)},
-        {p->q.rows, p->k.rows, heads, p->q.cols / p->k.cols, p->is_causal},
+         as_shader_scale(p->v.scale), as_shader_matrix(p->out), bias},
+        {p->q.rows, p->k.rows, heads, p->q.cols / p->k.cols, p->is_causal, p->bias_origin,
+         p->bias.cols - 1},
         p->scale * (float)M_LOG2E,
     };
     SET_PARAMETERS(out, parameters);
     out->key.constants[0] = t.threads;
-    out->key.constants[HEAD_SIZE] = (uint32_t)p->head_size;
+    out->key.constants[HEAD_SIZE] = (uint32_t)round_up(p->head_size, 16);
+    out->key.constants[CHANNELS] = (uint32_t)p->head_size;
+    out->key.constants[HAS_BIAS] = p->bias.rows > 0;
     out->key.constants[TILE_QUERIES] = t.queries;
     out->key.constants[TILE_KEYS] = t.keys;
     out->groups = divide_up(p->q.rows, t.queries) * heads;

@@ -113,8 +113,8 @@ int launch_rows(const abilities *a, const step *s, launch out[MAX_PASSES]) {
         parameters.stages[i].stride = stage->m.rows > 1 ? (uint32_t)stage->m.stride : 0;
         parameters.stages[i].number = stage->number;
         bool is_one_span_wide = stage->m.rows && stage->m.cols != p->cols;
-        constants[FIRST_STAGE + i] =
-            1 + stage->action + 16 * stage->m.type + ONE_SPAN_WIDE * is_one_span_wide;
+        constants[FIRST_STAGE + i] = 1 + stage->action + 16 * stage->m.type +
+                                     ONE_SPAN_WIDE * is_one_span_wide + 512 * stage->activation;
     }
     SET_PARAMETERS(out, parameters);
     out->groups = divide_up((int64_t)p->rows * parameters.spans_in_row, THREADS / team);

@@ -34,6 +34,8 @@ static void attend(const attention_step *a, flash_space *w, int head, int first_
             if (keys <= 0)
                 continue;
             score_keys(w, p, size, keys, &ahead);
+            add_bias(a, head, (panel){first_query + p.first, p.width}, (panel){first_key, keys}, 1,
+                     w->scores);
             hide_future(w->scores, p.width, keys, last_seen);
             weigh_scores(w, p, size, keys);
             add_values(w, p, size, keys);

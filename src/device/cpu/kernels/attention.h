@@ -14,6 +14,20 @@ static inline void hide_future(float *scores, int width, int keys, int last_seen
             scores[key * width + lane] = -INFINITY;
 }
 
+// `queries` and `keys` are those of the scores, and `factor` brings the bias to their unit.
+static inline void add_bias(const attention_step *a, int head, panel queries, panel keys,
+                            float factor, float *restrict scores) {
+    if (!a->bias.rows)
+        return;
+    const float *row = row_at(&a->bias, a->bias.rows == 1 ? 0 : head);
+    int lanes = MIN(queries.width, a->q.rows - queries.first);
+    for (int key = 0; key < keys.width; key++, scores += queries.width) {
+        const float *bias = row + (a->bias_origin + keys.first + key - queries.first);
+        for (int lane = 0; lane < lanes; lane++)
+            scores[lane] += factor * bias[-lane];
+    }
+}
+
 static inline void store_attended(const attention_step *a, const float *sums, const float *totals,
                                   int width, int first_query, int head) {
     for (int lane = 0; lane < width; lane += LANES) {
@@ -25,7 +39,8 @@ static inline void store_attended(const attention_step *a, const float *sums, co
                 square[i] = load(sums + (first + i) * width + lane) * factor;
             transpose(square);
             for (int i = 0; i < rows; i++)
-                store(row_at(&a->out, query + i) + head * a->head_size + first, square[i]);
+                store_up_to(row_at(&a->out, query + i) + head * a->head_size + first, square[i],
+                            a->head_size - first);
         }
     }
 }

@@ -1,6 +1,7 @@
 // Row passes: one span at a time goes through all the stages while it is in the cache.
 #include <math.h>
 
+#include "device/cpu/kernels/activation.h"
 #include "device/cpu/kernels/kernels.h"
 
 enum { FLOATS_PER_TASK = 16 << 10 };
@@ -51,13 +52,9 @@ static void apply_stage(const row_stage *stage, float *v, float *m, int count) {
     case ROW_SCALE:
         scale(v, count, stage->number);
         break;
-    case ROW_SILU:
+    case ROW_ACTIVATE:
         for (int i = 0; i < count; i += LANES)
-            store(v + i, silu(load(v + i)));
-        break;
-    case ROW_TANH:
-        for (int i = 0; i < count; i++)
-            v[i] = tanhf(v[i]);
+            store(v + i, activate(stage->activation, load(v + i)));
         break;
     case ROW_LAYER_NORM:
         centre(v, count);

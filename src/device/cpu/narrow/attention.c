@@ -29,10 +29,17 @@ static int head_lines(const attention_step *a) {
     return parts_needed(a->head_size, LINE_VALUES);
 }
 
+// Those of the panel that starts at `lane`.
+static float *sums_at(const attention_step *a, attention_space *w, int lane) {
+    return w->sums + lane * head_lines(a) * LINE_VALUES;
+}
+
 // Columns from `first` of a head, or zeros where it or the matrix has ended.
 static vec head_vector(const attention_step *a, const matrix *m, int row, int head, int first) {
     bool is_inside = row < m->rows && first < a->head_size;
-    return is_inside ? load(row_at(m, row) + head * a->head_size + first) : splat(0);
+    return is_inside
+               ? load_up_to(row_at(m, row) + head * a->head_size + first, a->head_size - first)
+               : splat(0);
 }
 
 static vec head_line(const attention_step *a, const matrix *m, int row, int head, int line) {
@@ -88,7 +95,7 @@ static void weigh_scores(const attention_step *a, attention_space *w, panel p, i
     if (is_any_larger(top, old_top)) {
         vec shrink = rough_power_of_two((old_top - top) * factor);
         total *= shrink;
-        float *sums = w->sums + p.first * MAX_HEAD_SIZE + lane;
+        float *sums = sums_at(a, w, p.first) + lane;
         for (int i = 0; i < a->head_size; i++)
             store(sums + i * p.width, load(sums + i * p.width) * shrink);
     }
@@ -101,10 +108,10 @@ static void weigh_scores(const attention_step *a, attention_space *w, panel p, i
     store(w->total + p.first + lane, total);
 }
 
-// Lane 0 sees the block's keys up to `last_seen`. `ahead` is for each line of each tile of keys.
-static void attend_block(const attention_step *a, attention_space *w, const key_block *block,
-                         panel p, int keys, int last_seen, stream ahead) {
-    int lines = head_lines(a), padded = (int)round_up(keys, LINE_VALUES);
+// `ahead` is for each line of each tile of keys.
+static void score_block(const attention_step *a, attention_space *w, const key_block *block,
+                        panel p, int keys, stream ahead) {
+    int lines = head_lines(a);
     narrow_tile scoring = {.packed = w->queries + p.first * HEAD_WORDS,
                            .width = p.width,
                            .lines = lines,
@@ -116,7 +123,11 @@ static void attend_block(const attention_step *a, attention_space *w, const key_
         multiply_lines(&scoring);
         scoring.ahead[0].at += lines * ahead.pace;
     }
-    hide_future(w->scores, p.width, keys, last_seen);
+}
+
+static void add_block(const attention_step *a, attention_space *w, const key_block *block, panel p,
+                      int keys) {
+    int padded = (int)round_up(keys, LINE_VALUES);
     for (int i = keys * p.width; i < padded * p.width; i += LANES)
         store(w->scores + i, splat(-INFINITY));
     for (int lane = 0; lane < p.width; lane += LANES)
@@ -124,7 +135,7 @@ static void attend_block(const attention_step *a, attention_space *w, const key_
 
     narrow_tile adding = {.packed = w->weights, .width = p.width, .lines = padded / LINE_VALUES};
     for (int col = 0; col < a->head_size; col += NARROW_ROWS) {
-        adding.sums = w->sums + p.first * MAX_HEAD_SIZE + col * p.width;
+        adding.sums = sums_at(a, w, p.first) + col * p.width;
         adding.rows = block->values + row_start(col, KEY_LINES);
         multiply_lines(&adding);
     }
@@ -137,7 +148,7 @@ static void attend(const attention_step *a, attention_space *w, const key_block 
         panel p = narrow_panel_at(lanes, index);
         pack_queries(a, head, queries.first + p.first, p.width, w->queries + p.first * HEAD_WORDS);
     }
-    memset(w->sums, 0, sizeof *w->sums * lanes * MAX_HEAD_SIZE);
+    memset(w->sums, 0, sizeof *w->sums * lanes * head_lines(a) * LINE_VALUES);
     for (int lane = 0; lane < lanes; lane++) {
         w->top[lane] = -INFINITY;
         w->total[lane] = 0;
@@ -151,14 +162,19 @@ static void attend(const attention_step *a, attention_space *w, const key_block 
             int present = MIN(BLOCK_KEYS, key_count - first_key);
             int last_seen = a->is_causal ? queries.first + p.first - first_key : present;
             int keys = MIN(present, last_seen + p.width);
-            if (keys > 0)
-                attend_block(a, w, block, p, keys, last_seen,
-                             part_of_stream(block + 1, sizeof *block, panels, index, scored_lines));
+            if (keys <= 0)
+                continue;
+            score_block(a, w, block, p, keys,
+                        part_of_stream(block + 1, sizeof *block, panels, index, scored_lines));
+            add_bias(a, head, (panel){queries.first + p.first, p.width}, (panel){first_key, keys},
+                     1 / a->scale, w->scores);
+            hide_future(w->scores, p.width, keys, last_seen);
+            add_block(a, w, block, p, keys);
         }
 
     for (int index = 0; index < panels; index++) {
         panel p = narrow_panel_at(lanes, index);
-        store_attended(a, w->sums + p.first * MAX_HEAD_SIZE, w->total + p.first, p.width,
+        store_attended(a, sums_at(a, w, p.first), w->total + p.first, p.width,
                        queries.first + p.first, head);
     }
 }

@@ -39,6 +39,7 @@ Left query[HEAD_SIZE / K];
 Sums sums[VALUE_SIZE / N], scores[TILE_KEYS / N], next_scores[TILE_KEYS / N];
 Sums highest; // each row's, in all its columns
 Sums totals;  // still to be summed along the rows
+Sums slant;   // each element's column less its row, if there is a bias
 uvec4 fetched_keys[KEY_LOADS], fetched_values[VALUE_LOADS];
 uint own_query, own_scratch;
 
@@ -124,6 +125,20 @@ Sums last_key_by_element() {
     return from_scratch();
 }
 
+Sums slant_by_element() {
+    for (uint i = gl_SubgroupInvocationID; i < M * N / 4; i += SUBGROUP) {
+        uint row = i / (N / 4), quad = i % (N / 4);
+        scratch[scratch_at(row, quad)] = floatBitsToUint(4 * quad + vec4(0, 1, 2, 3) - row);
+    }
+    return from_scratch();
+}
+
+void add_bias(uint first_key) {
+    [[unroll]] for (uint j = 0; j < TILE_KEYS / N; j++)
+        [[unroll]] for (int e = 0; e < slant.length(); e++)
+            scores[j][e] += bias_at(int(first_key + j * N - own_query) + int(slant[e])) / scale;
+}
+
 void score_next() {
     Sums parts[CHAINS][TILE_KEYS / N];
     [[unroll]] for (uint c = 0; c < CHAINS; c++)
@@ -148,6 +163,8 @@ void score_next() {
 void take_scores(uint first_key) {
     [[unroll]] for (uint j = 0; j < TILE_KEYS / N; j++)
         scores[j] = next_scores[j];
+    if (HAS_BIAS)
+        add_bias(first_key);
     if (!is_hidden(own_query, first_key + TILE_KEYS - 1) && !(HAS_WINDOW && is_hidden(own_query + M - 1, first_key)))
         return;
     Sums last = last_key_by_element();
@@ -229,6 +246,8 @@ void main() {
         sums[d] = Sums(0);
     [[unroll]] for (uint j = 0; j < TILE_KEYS / N; j++)
         next_scores[j] = Sums(0);
+    if (HAS_BIAS)
+        slant = slant_by_element();
     highest = Sums(has_sink() ? sink() : LOWEST * 1e-8); // far above a hidden score, even when that is scaled
     totals = Sums(has_sink() ? 1.0 / N : 0);
 

@@ -30,6 +30,8 @@ void take_burst(uint first_key, uint start) {
             float score = sum_of(products);
             [[unroll]] for (uint distance = 1; distance < LANES; distance *= 2)
                 score += subgroupShuffleXor(score, distance);
+            if (HAS_BIAS)
+                score += bias_at(int(first_key + start + j) - int(own_query + i));
             scores[i][j] = is_hidden(own_query + i, first_key + start + j) ? LOWEST : score;
         }
 

@@ -42,6 +42,12 @@ bool is_hidden(uint query, uint key) {
     return key > last_key_of(query) || (HAS_WINDOW && key + window <= last_key_of(query));
 }
 
+const bool HAS_BIAS = false;
+
+float bias_at(int distance) {
+    return 0;
+}
+
 bool has_sink() {
     return is_present(sinks);
 }

@@ -2,19 +2,21 @@
 // A row pass. A team holds one span in registers, four values at a time; the list of stages is a set
 // of constants, so the driver compiles straight code for it.
 #include "common.glsl"
+#include "activation.glsl"
 #include "team.glsl"
 
 // In the order of row_action, after END.
-const uint END = 0, LOAD = 1, ADD = 2, MULTIPLY = 3, MODULATE = 4, SCALE = 5, SILU = 6, TANH = 7,
-           RMS_NORM = 8, LAYER_NORM = 9, ROPE_PAIRS = 10, ROPE_HALVES = 11, FIT = 12, UNSCALE = 13,
-           STORE = 14;
+const uint END = 0, LOAD = 1, ADD = 2, MULTIPLY = 3, MODULATE = 4, SCALE = 5, ACTIVATE = 6,
+           RMS_NORM = 7, LAYER_NORM = 8, ROPE_PAIRS = 9, ROPE_HALVES = 10, FIT = 11, UNSCALE = 12,
+           STORE = 13;
 
 layout(constant_id = 2) const uint TEAM = 256;
 layout(constant_id = 3) const uint CHUNKS = 4;
 // With 2, a thread holds the same places in both halves of the span.
 layout(constant_id = 4) const uint HALVES = 1;
 
-// A stage is its action, 16 times its matrix's type, and 256 if that matrix is one span wide.
+// A stage is its action, 16 times its matrix's type, 256 if that matrix is one span wide, and 512
+// times its activation.
 #define STAGE(index, id) layout(constant_id = id) const uint STAGE_##index = END;
 STAGE(0, 5) STAGE(1, 6) STAGE(2, 7) STAGE(3, 8) STAGE(4, 9) STAGE(5, 10)
 STAGE(6, 11) STAGE(7, 12) STAGE(8, 13) STAGE(9, 14) STAGE(10, 15) STAGE(11, 16)
@@ -77,7 +79,7 @@ void apply(const uint code, Stage stage) {
         return;
     uvec2 address = row_address(Matrix(stage.at, stage.stride, type), row);
     float number = number_for(action, stage);
-    uint first = code >= 256 ? 0 : first_col;
+    uint first = code / 256 % 2 == 1 ? 0 : first_col;
 
     [[unroll]] for (uint c = 0; c < CHUNKS; c++) {
         // A place past the end reads the span's first values, so that loads need no branch.
@@ -90,10 +92,8 @@ void apply(const uint code, Stage stage) {
             values[c] *= load4(address, type, col);
         else if (action == MODULATE)
             values[c] *= 1 + load4(address, type, col);
-        else if (action == SILU)
-            values[c] = silu(values[c]);
-        else if (action == TANH) // some drivers' tanh overflows
-            values[c] = mix(tanh(values[c]), sign(values[c]), greaterThan(abs(values[c]), vec4(10)));
+        else if (action == ACTIVATE)
+            values[c] = activate(code / 512, values[c]);
         else if (action == ROPE_PAIRS)
             turn(values[c].xz, values[c].yw, load4(address, F32, offset));
         else if (action == ROPE_HALVES && c < CHUNKS / 2) {
