@@ -81,6 +81,35 @@ static double softmax(const machine *m, tensor t, int row, int col) {
     return exp(element(m, t->a, row, col)) / total;
 }
 
+// A filter of 3x3 reads the doubled image, and one of 1x1 has a row for each pixel of a cell.
+static double convolved(const machine *m, tensor t, int row, int col) {
+    int zoom = t->doubles_first ? 2 : 1, taps = t->size * t->size;
+    int y = row / t->width, x = row % t->width, width = t->a->width, height = t->a->rows / width;
+    int filter = t->b->rows > t->cols ? col * 4 + y % 2 * 2 + x % 2 : col;
+    double sum = t->c ? element(m, t->c, 0, col) : 0;
+    for (int tap = 0; tap < taps; tap++) {
+        int down = y * t->stride + tap / t->size - t->pad;
+        int across = x * t->stride + tap % t->size - t->pad;
+        if (down < 0 || down >= height * zoom || across < 0 || across >= width * zoom)
+            continue;
+        for (int channel = 0; channel < t->a->cols; channel++)
+            sum += element(m, t->a, down / zoom * width + across / zoom, channel) *
+                   element(m, t->b, filter, channel * taps + tap);
+    }
+    return sum;
+}
+
+static double group_statistic(const machine *m, tensor t, int row, int col) {
+    int width = t->cols / t->size, first = col / width * width, count = t->a->rows * width;
+    double mean = 0, variance = 0;
+    for (int i = 0; i < count; i++)
+        mean += element(m, t->a, i / width, first + i % width) / count;
+    for (int i = 0; i < count; i++)
+        variance += pow(element(m, t->a, i / width, first + i % width) - mean, 2) / count;
+    double factor = element(m, t->b, 0, col) / sqrt(variance + t->number);
+    return row ? element(m, t->c, 0, col) - mean * factor : factor;
+}
+
 static double compute(const machine *m, tensor t, int row, int col) {
     size_t index = (size_t)row * t->cols + col;
     switch (t->kind) {
@@ -120,12 +149,16 @@ static double compute(const machine *m, tensor t, int row, int col) {
                (t->c ? element(m, t->c, 0, col) : 0);
     case NODE_ATTENTION:
         return attended(m, t, row, col);
+    case NODE_CONVOLUTION:
+        return convolved(m, t, row, col);
+    case NODE_GROUP_STATISTICS:
+        return group_statistic(m, t, row, col);
     case NODE_SOFTMAX:
         return softmax(m, t, row, col);
     case NODE_TRANSPOSE:
         return element(m, t->a, col, row);
     default:
-        return NAN; // images are checked against diffusers instead
+        return NAN; // language models are checked against transformers instead
     }
 }
 

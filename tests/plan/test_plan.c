@@ -17,49 +17,15 @@ enum { WIDTH = 32, HEAD = 16, MAX_NODES = 1024, POOL = 64 };
 
 static float numbers[4][2 * WIDTH * WIDTH];
 
+#define WEIGHT(name, rows, cols, index)                                                            \
+    { name, name, TYPE_F32, 2, {rows, cols}, rows, cols, .bytes = (uint8_t *)numbers[index] }
+
 // Sorted by name.
 static const weight weights[] = {
-    {"a.bias", "a.bias", TYPE_F32, 1, {WIDTH}, 1, WIDTH, (uint8_t *)numbers[0], NULL, false},
-    {"a.weight",
-     "a.weight",
-     TYPE_F32,
-     2,
-     {WIDTH, WIDTH},
-     WIDTH,
-     WIDTH,
-     (uint8_t *)numbers[1],
-     NULL,
-     false},
-    {"head.weight",
-     "head.weight",
-     TYPE_F32,
-     1,
-     {HEAD},
-     1,
-     HEAD,
-     (uint8_t *)numbers[2],
-     NULL,
-     false},
-    {"norm.weight",
-     "norm.weight",
-     TYPE_F32,
-     1,
-     {WIDTH},
-     1,
-     WIDTH,
-     (uint8_t *)numbers[2],
-     NULL,
-     false},
-    {"pair",
-     "pair",
-     TYPE_F32,
-     2,
-     {2 * WIDTH, WIDTH},
-     2 * WIDTH,
-     WIDTH,
-     (uint8_t *)numbers[3],
-     NULL,
-     false},
+    WEIGHT("a.bias", 1, WIDTH, 0),       WEIGHT("a.weight", WIDTH, WIDTH, 1),
+    WEIGHT("both.bias", 1, WIDTH, 0),    WEIGHT("both.weight", 1, WIDTH, 2),
+    WEIGHT("head.weight", 1, HEAD, 2),   WEIGHT("norm.weight", 1, WIDTH, 2),
+    WEIGHT("pair", 2 * WIDTH, WIDTH, 3),
 };
 static const network net = {.path = "memory", .weight_count = COUNT(weights), .weights = weights};
 
@@ -90,9 +56,25 @@ static int close_device(void **state) {
 }
 
 static tensor swiglu(scope w, tensor x) {
-    tensor pair = weight_matrix(w, "pair");
-    tensor gate = silu(product(x, rows_of(pair, 0, WIDTH)));
-    return mul(gate, product(x, rows_of(pair, WIDTH, WIDTH)));
+    return swiglu_fused(x, weight_matrix(w, "pair"));
+}
+
+static tensor random_table(graph *g, random_source *source) {
+    float *values;
+    tensor table = constant(g, WIDTH, HEAD, &values);
+    for (int i = 0; i < WIDTH * HEAD; i++)
+        values[i] = random_bell(source) / 4;
+    return table;
+}
+
+// Every third column is a mask, but not the one that lets each query see its own key.
+static tensor random_bias(tensor x, int heads, random_source *source) {
+    float *table;
+    int cols = 2 * x->rows - 1;
+    tensor bias = constant(x->graph, heads, cols, &table);
+    for (int i = 0; i < heads * cols; i++)
+        table[i] = (i % cols + 2 * x->rows) % 3 ? random_bell(source) : -30000;
+    return bias;
 }
 
 // Every tensor has one shape, so that any can meet any other. Values stay near 1.
@@ -104,7 +86,7 @@ static tensor random_word(scope w, const tensor *pool, int count, tensor angles,
     int rows = x->rows;
     tensor row = rows_of(y, random_below(source, rows), 1);
     int cut = 1 + random_below(source, rows - 1);
-    switch (random_below(source, 18)) {
+    switch (random_below(source, 24)) {
     case 0:
         return scaled(add(x, y), 0.7F);
     case 1:
@@ -140,6 +122,24 @@ static tensor random_word(scope w, const tensor *pool, int count, tensor angles,
         return causal_attention(tanh_gate(x), y, y, HEAD);
     case 16:
         return wide_attention(tanh_gate(x), tanh_gate(y), z);
+    case 17:
+        return attend(tanh_gate(x), tanh_gate(y), z,
+                      (attention_form){.head_size = HEAD / 2,
+                                       .scale = 1,
+                                       .is_causal = cut % 3 == 0,
+                                       .bias = random_bias(x, cut % 2 ? 4 : 1, source)});
+    case 18:
+        return add(gelu(affine(x, at(w, "a"))), mul(sigmoid(y), quick_gelu(x)));
+    case 19:
+        return tanh_gelu(affine_layer_norm(x, at(w, "both"), 1e-2F));
+    case 20:
+        return scaled(offset_rms_norm(x, at(w, "head"), HEAD, 1e-2F), 0.5F);
+    case 21:
+        return join_cols(linear_rows(x, at(w, "a"), HEAD, HEAD),
+                         linear_rows(y, at(w, "a"), 0, HEAD));
+    case 22:
+        return product(cols_of(plain_rms_norm(x, WIDTH, 1e-2F), 0, HEAD),
+                       random_table(x->graph, source));
     default:
         return add(x, silu(x));
     }
@@ -279,12 +279,40 @@ static void memory_does_not_grow_with_depth(void **state) {
     assert_true(bytes[1] < bytes[0] * 5 / 4);
 }
 
+// As in a transformer whose every layer also attends to the keys and values of a fixed prefix.
+static int64_t lasting_bytes_with_prefix(int layers, int prefix_rows, int rows) {
+    graph *g = graph_create(&net, &err);
+    scope a = at(root_scope(g), "a");
+    tensor prefix = fixed_input(g, prefix_rows, WIDTH), x = varying_input(g, rows, WIDTH);
+    for (int layer = 0; layer < layers; layer++) {
+        tensor k = affine(prefix, a), v = affine(prefix, a);
+        x = attention(affine(x, a), join_rows(k, affine(x, a)), join_rows(v, affine(x, a)), HEAD);
+        prefix = causal_attention(affine(prefix, a), k, v, HEAD);
+    }
+    plan *p = plan_compile(&whole, x, &err);
+    assert_string_equal(err.message, "");
+    assert_int_equal(count_steps(p, OP_ATTENTION), layers);
+    int64_t bytes = total_bytes(&p->on[0].own);
+    plan_free(p);
+    graph_free(g);
+    return bytes;
+}
+
+static void only_the_fixed_part_of_a_join_lasts(void **state) {
+    (void)state;
+    int64_t bytes = lasting_bytes_with_prefix(3, 64, 100);
+    assert_int_equal(lasting_bytes_with_prefix(3, 64, 1000), bytes);
+    int64_t input = type_bytes(TYPE_F32, WIDTH), kept = type_bytes(dev->narrow_type, WIDTH);
+    assert_int_equal(lasting_bytes_with_prefix(3, 128, 100) - bytes, 64 * (input + kept * 2 * 3));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(random_graphs_keep_their_values),
         cmocka_unit_test(so_they_do_in_pieces_streamed_and_on_two_devices),
         cmocka_unit_test(cheap_work_is_fused_or_hoisted),
         cmocka_unit_test(memory_does_not_grow_with_depth),
+        cmocka_unit_test(only_the_fixed_part_of_a_join_lasts),
     };
     return cmocka_run_group_tests(tests, open_device, close_device);
 }
