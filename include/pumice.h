@@ -16,7 +16,8 @@
 //
 // The first error sticks: a function that takes a pumice_error does nothing once it is set, so a
 // caller checks once, at the end. Every function that frees accepts NULL. The library never
-// prints, exits or aborts. Text is UTF-8. An object belongs to one thread at a time.
+// prints, exits or aborts. Text is UTF-8. An object belongs to one thread at a time. Structs
+// grow at their ends, so start each from zero or from its function of defaults.
 #ifndef PUMICE_H
 #define PUMICE_H
 
@@ -126,7 +127,7 @@ typedef struct {
 } pumice_tensor_info;
 
 typedef struct {
-    const char *role;        // "diffusion model", "text encoder" or "VAE"
+    const char *role;        // "diffusion model", "text encoder", "VAE", "CLIP-L encoder", ...
     const char *description; // "Z-Image, width 3840, 30 layers"
 } pumice_network_info;
 
@@ -150,11 +151,19 @@ typedef struct {
     int width, height;
     uint8_t *pixels; // RGB, top row first, no padding
     int64_t seed;    // the one that drew it
+    uint8_t *alpha;  // NULL, or a byte for each pixel, 255 where it is opaque
 } pumice_picture;
 
+enum { PUMICE_MAX_INPUT_PIXELS = 1 << 27 };
+
+// Reads a PNG, JPEG or WebP file, known by its contents, and turns it upright. It is released as an
+// array of one. If `parameters` is not NULL it is given the embedded text, to free(), or NULL.
+pumice_picture *pumice_picture_load(const char *path, char **parameters, pumice_error *err);
+
 // The extension picks the format, in any letter case: .jpg, .jpeg, .jpe, .webp, else PNG.
-// `parameters` is the text to embed, or NULL. The file appears whole or not at all.
-void pumice_picture_save(const pumice_picture *picture, const char *path, const char *parameters,
+// `parameters` is the text to embed, or NULL. The file appears whole or not at all. A JPEG has
+// no alpha, and gets the picture over white.
+void pumice_picture_save(const pumice_picture *p, const char *path, const char *parameters,
                          pumice_error *err);
 void pumice_pictures_free(pumice_picture *pictures, int count);
 
@@ -168,7 +177,18 @@ typedef struct {
     const char *vae;
     const char *tokenizer; // a tokenizer.json or its folder; NULL finds one
     pumice_device_options devices;
+    const char *clip_l, *clip_g, *t5; // the text encoders of FLUX.1 and Stable Diffusion
+    const char *vision;               // the vision tower of `text_encoder`, if it has none inside
+    const char *checkpoint;           // one more file, for whatever roles the others leave
+    // Weights are stored anew as they load: the large ones as `type` ("q8_0"), and those whose
+    // names a rule finds as it says (REGEX=TYPE, comma-separated). NULL leaves them as they are.
+    const char *type, *type_rules;
 } pumice_model_options;
+
+// Writes the files' networks, as their `type` and `type_rules` say, into one GGUF file that
+// stable-diffusion.cpp opens too. It appears whole or not at all. `should_stop` may be NULL.
+void pumice_convert(const pumice_model_options *files, const char *path,
+                    pumice_stop_function *should_stop, void *context, pumice_error *err);
 
 typedef struct pumice_image_model pumice_image_model;
 
@@ -176,7 +196,12 @@ typedef struct pumice_image_model pumice_image_model;
 pumice_image_model *pumice_image_model_open(const pumice_model_options *options, pumice_error *err);
 void pumice_image_model_close(pumice_image_model *model);
 
-typedef enum { PUMICE_ENCODING, PUMICE_SAMPLING, PUMICE_DECODING } pumice_stage;
+typedef enum {
+    PUMICE_ENCODING,
+    PUMICE_SAMPLING,
+    PUMICE_DECODING,
+    PUMICE_ENCODING_PICTURES, // those that a request brings; it comes after the prompt's encoding
+} pumice_stage;
 
 typedef struct {
     pumice_stage stage;
@@ -194,7 +219,28 @@ enum {
     PUMICE_MAX_BATCH = 1024,
     PUMICE_MAX_PROMPT_BYTES = 65536,
     PUMICE_MAX_PROMPT_TOKENS = 8192,
+    PUMICE_MAX_REFERENCES = 10,
+    PUMICE_MAX_LORAS = 32,
 };
+
+// A LoRA, LoHa or LoKr file. Its changes are applied beside the model's weights, never to them.
+typedef struct {
+    const char *path;
+    float strength;
+} pumice_lora;
+
+// A second pass over the enlarged picture.
+typedef struct {
+    bool is_on;
+    float scale;          // of both sides, unless one is given
+    int width, height;    // 0 keeps the proportions
+    int steps;            // about as many are run; 0 takes the request's
+    float strength;       // as the request's
+    const char *upscaler; // see pumice_upscaler_name
+} pumice_hires;
+
+// Is shown a rough picture, a pixel for each cell of the latent, which lasts until it returns.
+typedef void pumice_preview_function(const pumice_picture *preview, int step, void *context);
 
 // "Unset" is NULL for a name, 0 for steps and NAN for a real number: the model's own published
 // value is then used.
@@ -221,6 +267,28 @@ typedef struct {
     // Decode about this many pixels at a time, or fewer; 0 does so only if memory is short. The
     // picture equals the one decoded whole, within rounding.
     int64_t decode_pixels;
+
+    float guidance; // of the models that have it as an input, as FLUX.1 dev has
+    int clip_skip;  // 1 takes CLIP's last layer, 2 the one before; 0 is the model's own
+    const pumice_lora *loras;
+    int lora_count;
+
+    // The pictures to edit, in order. Each is resized as the model's makers do it.
+    const pumice_picture *references;
+    int reference_count;
+    bool keeps_reference_size;
+    const char *reference_preset; // another way to edit, where the model has one
+    float image_cfg_scale;        // guidance towards the references; other than 1, it costs a pass
+
+    // A picture to draw over, which is cut and resized to fit. `strength`, of 0 to 1, is the share
+    // of the steps that run. Where `mask` is black its pixels are kept exactly, and where white
+    // they are repainted. A mask that is rubbed out of a picture repaints its transparent pixels.
+    const pumice_picture *start, *mask;
+    float strength;
+
+    pumice_hires hires;
+    pumice_preview_function *preview; // may be NULL; it gets `progress_context`
+    int preview_interval;             // in steps; 0 is 1
 } pumice_image_request;
 
 // 512x512, seed 42, one picture, and everything else unset.
@@ -229,9 +297,11 @@ pumice_image_request pumice_image_defaults(void);
 // The names that a request accepts; NULL past the last.
 const char *pumice_sampler_name(size_t index);
 const char *pumice_scheduler_name(size_t index);
+const char *pumice_upscaler_name(size_t index);
 
 // Checks a request and fills in what it leaves unset, the random seed too. pumice_draw does this
-// by itself; call it first to learn the values. `sampler_rng` and `sigmas` stay as they are.
+// by itself; call it first to learn the values. `sampler_rng` stays as it is, as does what the
+// request and the model have no use for.
 void pumice_image_resolve(const pumice_image_model *model, pumice_image_request *request,
                           pumice_error *err);
 
@@ -270,6 +340,10 @@ typedef struct {
     const char *stage; // the one stage to time, as pumice_timing names it; NULL for all
     pumice_device_options devices;
     int64_t decode_pixels; // as in a request
+    // NULL, or the files to time in place of `model`, on their own `devices`.
+    const pumice_model_options *files;
+    const pumice_lora *loras;
+    int lora_count;
 } pumice_bench_options;
 
 typedef struct {
@@ -285,7 +359,7 @@ typedef void pumice_timing_function(const pumice_timing *timing, void *context);
 
 const char *pumice_bench_model_name(size_t index);
 
-// Times each stage and each kernel of a model, on random weights of its true size.
+// Times each stage and each kernel of a model, on random weights of its true size or on files.
 void pumice_bench(const pumice_bench_options *options, pumice_timing_function *report,
                   void *context, pumice_error *err);
 

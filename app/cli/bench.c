@@ -79,5 +79,11 @@ void bench_command(const settings *chosen, pumice_error *err) {
              "%s, %s, %dx%d, %sprecision %s, median of %d. The weights are random.", options.model,
              options.type, options.width, options.height, cut, options.devices.precision,
              options.repeats);
+    if (chosen->files.diffusion_model) {
+        options.files = &chosen->files;
+        snprintf(table.title, sizeof table.title, "%.100s, %dx%d, precision %s, median of %d.",
+                 name_of(chosen->files.diffusion_model).text, options.width, options.height,
+                 options.devices.precision, options.repeats);
+    }
     pumice_bench(&options, print_timing, &table, err);
 }

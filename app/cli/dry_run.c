@@ -5,8 +5,10 @@
 
 enum { MAX_PLANS = 64 };
 
-static const char *const stage_names[] = {
-    [PUMICE_ENCODING] = "encode", [PUMICE_SAMPLING] = "sample", [PUMICE_DECODING] = "decode"};
+static const char *const stage_names[] = {[PUMICE_ENCODING] = "encode",
+                                          [PUMICE_SAMPLING] = "sample",
+                                          [PUMICE_DECODING] = "decode",
+                                          [PUMICE_ENCODING_PICTURES] = "input"};
 
 static double in_mebibytes(uint64_t bytes) {
     return (double)bytes / (1 << 20);

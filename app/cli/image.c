@@ -5,6 +5,7 @@
 #include "commands.h"
 #include "console.h"
 #include "dry_run.h"
+#include "inputs.h"
 #include "output.h"
 #include "parameters.h"
 #include "pull.h"
@@ -39,20 +40,6 @@ static void use_set(const model_set *set, settings *job, file_path *paths, pumic
     job->request.height = job->request.height ? job->request.height : set->side;
 }
 
-// The library finds a file's roles from its contents, so any free field will do.
-static void use_path(const char *path, pumice_model_options *files, pumice_error *err) {
-    if (!path_exists(path))
-        refuse(err, "--model %s is not a file, a folder or one of the sets: %s", path, set_names());
-    else if (!files->diffusion_model)
-        files->diffusion_model = path;
-    else if (!files->text_encoder)
-        files->text_encoder = path;
-    else if (!files->vae)
-        files->vae = path;
-    else
-        refuse(err, "--model has no role left beside --diffusion-model, --llm and --vae");
-}
-
 static pumice_image_model *open_model(settings *job, file_path *paths, pumice_error *err) {
     bool is_named = job->model || job->files.diffusion_model;
     const model_set *set = find_set(job->model ? job->model : is_named ? "" : DEFAULT_SET);
@@ -62,18 +49,21 @@ static pumice_image_model *open_model(settings *job, file_path *paths, pumice_er
     else if (set)
         use_set(set, job, paths, err);
     pumice_model_options files = job->files;
-    if (!set && job->model)
-        use_path(job->model, &files, err);
+    files.checkpoint = set ? NULL : job->model;
+    if (files.checkpoint && !path_exists(files.checkpoint))
+        refuse(err, "--model %s is not a file, a folder or one of the sets: %s", job->model,
+               set_names());
     if (failed(err))
         return NULL;
     pumice_image_model *model = pumice_image_model_open(&files, err);
-    if (!model && use_of_file(files.diffusion_model) == USE_LANGUAGE)
+    if (!model &&
+        use_of_file(files.checkpoint ? files.checkpoint : files.diffusion_model) == USE_LANGUAGE)
         add_advice(err, "to talk with a language model, use 'pumice chat -m'");
     return model;
 }
 
 static bool show_step(const pumice_progress *progress, void *context) {
-    const pumice_image_request *request = context;
+    const pumice_image_request *request = &((const settings *)context)->request;
     if (progress->stage == PUMICE_DECODING && progress->done == progress->total)
         say(SAY_DEBUG, "latent %d decoded, taking %.3fs", progress->picture + 1, progress->seconds);
     if (progress->stage != PUMICE_SAMPLING || progress->done == 0)
@@ -88,6 +78,15 @@ static bool show_step(const pumice_progress *progress, void *context) {
     return true;
 }
 
+// A preview that cannot be written must not cost the picture.
+static void save_preview(const pumice_picture *preview, int step, void *context) {
+    const settings *job = context;
+    pumice_error problem = {0};
+    pumice_picture_save(preview, job->preview_path, NULL, &problem);
+    if (failed(&problem))
+        say(SAY_WARNING, "no preview of step %d: %s", step, problem.message);
+}
+
 static void complete_request(const pumice_image_model *model, settings *job, pumice_error *err) {
     pumice_image_request *request = &job->request, usual = pumice_image_defaults();
     request->width = request->width ? request->width : usual.width;
@@ -95,7 +94,8 @@ static void complete_request(const pumice_image_model *model, settings *job, pum
     request->sigmas = job->sigmas.count ? job->sigmas.values : NULL;
     request->sigma_count = job->sigmas.count;
     request->progress = show_step;
-    request->progress_context = request;
+    request->progress_context = job;
+    request->preview = strcmp(job->preview, "proj") == 0 ? save_preview : NULL;
     pumice_image_resolve(model, request, err);
     request->decode_pixels = settings_decode_pixels(job, request->width, request->height);
     if (!failed(err) && !job->is_dry_run && (!request->prompt || !*request->prompt))
@@ -131,15 +131,16 @@ void image_command(const settings *chosen, pumice_error *err) {
         job.files.devices.cache_folder = NULL;
     else
         output_prepare(&job, err);
-    if (failed(err))
-        return;
+    input_pictures inputs = {0};
+    load_inputs(&job, &inputs, err);
 
     file_path set_paths[SET_ROLES];
-    pumice_image_model *model = open_model(&job, set_paths, err);
+    pumice_image_model *model = failed(err) ? NULL : open_model(&job, set_paths, err);
     complete_request(model, &job, err);
     if (job.is_dry_run)
         print_plan(model, &job.request, job.wants_json, err);
     else
         draw_and_save(model, &job, err);
     pumice_image_model_close(model);
+    free_inputs(&inputs);
 }

@@ -62,7 +62,10 @@ static const option_row general_rows[] = {
 
 const option_group option_groups[] = {
     {"Model", FOR_IMAGE, model_rows},
+    {"Files", FOR_IMAGE | FOR_BENCH, file_rows},
     {"Picture", FOR_IMAGE, picture_rows},
+    {"Editing", FOR_IMAGE, editing_rows},
+    {"Second pass", FOR_IMAGE, hires_rows},
     {"Sampling", FOR_IMAGE, sampling_rows},
     {"Output", FOR_IMAGE, output_rows},
     {"Language model", FOR_CHAT | FOR_PERPLEXITY, language_model_rows},

@@ -36,7 +36,10 @@ void settings_init(settings *chosen) {
         .chunks = -1,
         .key_type = "f16",
         .value_type = "f16",
-        .guidance = 3.5F,
+        .lora_folder = ".",
+        .preview = "none",
+        .preview_path = "preview.png",
+        .mode = "img_gen",
         .fits_by_itself = true,
         .output = "output.png",
         .log_level = "info",
@@ -284,6 +287,10 @@ static void store(const option_row *row, const char *flag, const char *value, vo
         break;
     case KIND_TEXTS:
         add_text(field, value, flag, err);
+        break;
+    case KIND_PATHS:
+        if (*value)
+            add_text(field, value, flag, err);
         break;
     case KIND_LAYERS:
         *(int *)field = is_among(value, "auto all") ? -1 : read_bounded(row, flag, value, err);

@@ -15,8 +15,9 @@ enum {
     FOR_LANGUAGE_BENCH = 64,
     FOR_CHAT = 128,
     FOR_PERPLEXITY = 256,
+    FOR_CONVERT = 512,
     FOR_LANGUAGE = FOR_LANGUAGE_BENCH | FOR_CHAT | FOR_PERPLEXITY,
-    FOR_ALL = 511,
+    FOR_ALL = 1023,
 };
 
 typedef struct {
@@ -68,7 +69,9 @@ typedef struct {
     pumice_model_options files;
     pumice_image_request request; // its size is 0 until given
     sigma_list sigmas;
-    float guidance; // only recorded
+    text_list references;
+    const char *start_file, *mask_file, *reference_arguments;
+    const char *lora_folder, *preview, *preview_path, *mode, *repeated_file;
     pumice_bench_options bench;
     test_lists tests;
     pumice_language_options language; // without its path, devices and cache type
@@ -104,6 +107,7 @@ typedef enum {
     KIND_TEXT_FILE, // const char *, from the file that the value names
     KIND_LIST,      // const char *; repeats are joined with commas
     KIND_TEXTS,     // text_list; repeats add up
+    KIND_PATHS,     // the same, of files
     KIND_LAYERS,    // int; "auto" and "all" are -1
     KIND_INTEGER,   // int
     KIND_SEED,      // int64_t

@@ -116,7 +116,7 @@ static void print_parameters(const settings *drawn, const json_t *record, FILE *
     if (request->negative_prompt && *request->negative_prompt)
         fprintf(stream, "Negative prompt: %s\n", request->negative_prompt);
     fprintf(stream, "Steps: %d, CFG scale: %f, Guidance: %f, Eta: %f, ", request->steps,
-            request->cfg_scale, drawn->guidance, request->eta);
+            request->cfg_scale, isnan(request->guidance) ? 3.5 : request->guidance, request->eta);
     fprintf(stream, "Seed: %" PRId64 ", Size: %dx%d, ", request->seed, request->width,
             request->height);
     print_file("Model", json_object_get(options, "model"), stream, err);

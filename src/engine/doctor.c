@@ -162,7 +162,7 @@ static void examine_all(examination *e, const pumice_device_options *options, er
 }
 
 static bool is_named(const placement *p, const device *dev) {
-    for (int role = 0; role < ROLE_COUNT; role++)
+    for (int role = 0; role < MODULE_COUNT; role++)
         for (int i = 0; i < p->of[role].device_count; i++)
             if (p->of[role].devices[i] == dev)
                 return true;

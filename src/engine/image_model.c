@@ -1,22 +1,17 @@
-// The files of an image model, sorted into their roles by what they hold.
+#include "engine/image_model.h"
+
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "base/log.h"
-#include "engine/placement.h"
-#include "image/draw.h"
 #include "weights/language.h"
 
-struct pumice_image_model {
-    checkpoint *files[ROLE_COUNT]; // by the field that named them
-    placement devices;
-    pipeline pipeline;
-};
-
-static const char *const FLAGS[ROLE_COUNT] = {"--diffusion-model", "--llm", "--vae"};
+static const char *const FLAGS[FIELD_COUNT] = {
+    "--diffusion-model", "--llm", "--vae", "--clip_l", "--clip_g", "--t5xxl", "--llm_vision", "-m"};
 
 static bool is_in_use(const pumice_image_model *model, int field) {
     for (int role = 0; role < ROLE_COUNT; role++) {
-        const network *net = model->pipeline.modules[role].net;
+        const network *net = model->pipeline.nets[role];
         if (net && net->file == model->files[field])
             return true;
     }
@@ -24,70 +19,95 @@ static bool is_in_use(const pumice_image_model *model, int field) {
 }
 
 // A file given for a role has the first claim to it. Any other file may fill a role that is left.
-static void assign_roles(pumice_image_model *model, error *err) {
-    for (int role = 0; role < ROLE_COUNT; role++) {
-        module *m = &model->pipeline.modules[role];
-        if (model->files[role])
-            m->net = checkpoint_network(model->files[role], role, err);
-        for (int field = 0; field < ROLE_COUNT && !m->net; field++)
-            if (model->files[field])
-                m->net = checkpoint_network(model->files[field], role, err);
-    }
+static void fill_role(pumice_image_model *model, network_role role, error *err) {
+    const network **net = &model->pipeline.nets[role];
+    if (model->files[role])
+        *net = checkpoint_network(model->files[role], role, err);
+    for (int field = 0; field < FIELD_COUNT && !*net; field++)
+        if (model->files[field])
+            *net = checkpoint_network(model->files[field], role, err);
 }
 
-static void refuse_idle_file(const checkpoint *file, const char *path, int field, error *err) {
-    for (int role = 0; role < ROLE_COUNT; role++)
-        if (checkpoint_network(file, role, err))
-            fail(err, "%s, given as the %s, holds a %s and belongs to %s, which already has one",
-                 path, role_name(field), role_name(role), FLAGS[role]);
+static void refuse_idle_file(const pumice_image_model *model, const char *path, int field,
+                             error *err) {
+    const checkpoint *file = model->files[field];
+    const network *diffusion = model->pipeline.nets[ROLE_DIFFUSION];
+    char given[sizeof err->message];
+    snprintf(given, sizeof given, "%s, given as the %s, holds", path,
+             field == ANY_ROLE ? "model" : role_name(field));
+    for (int role = 0; role < ROLE_COUNT; role++) {
+        if (!checkpoint_network(file, role, err))
+            continue;
+        if (model->pipeline.nets[role])
+            fail(err, "%s a %s and belongs to %s, which already has one", given, role_name(role),
+                 FLAGS[role]);
+        else if (diffusion)
+            fail(err, "%s a %s, and %s reads the prompt with %s", given, role_name(role),
+                 family_of(diffusion)->name, family_of(diffusion)->encoder_names);
+        else
+            return;
+    }
     if (checkpoint_language_title(file))
         fail(err,
-             "%s, given as the %s, holds the language model %s; the text encoder of Z-Image "
-             "and FLUX.2 Klein is a dense Qwen3",
-             path, role_name(field), checkpoint_language_title(file));
+             "%s the language model %s; the only ones that encode prompts are a dense Qwen3 and "
+             "Qwen3-VL",
+             given, checkpoint_language_title(file));
     const char *guess = checkpoint_guess(file);
-    fail(err, "%s, given as the %s, holds %s%s; pumice runs Z-Image and FLUX.2 Klein, with Qwen3",
-         path, role_name(field), guess ? guess : "no network that pumice knows",
+    fail(err,
+         "%s %s%s; pumice runs Z-Image, FLUX.1, FLUX.2 Klein, FLUX.3, Krea 2, Qwen Image 2.1, SDXL "
+         "and SD 1.5",
+         given, guess ? guess : "no network that pumice knows",
          guess ? ", which is not implemented" : "");
 }
 
-static void open_files(pumice_image_model *model, const char *const paths[ROLE_COUNT], error *err) {
-    for (int field = 0; field < ROLE_COUNT; field++)
+static void open_files(pumice_image_model *model, const pumice_model_options *o, error *err) {
+    const char *const paths[FIELD_COUNT] = {o->diffusion_model, o->text_encoder, o->vae,
+                                            o->clip_l,          o->clip_g,       o->t5,
+                                            o->vision,          o->checkpoint};
+    for (int field = 0; field < FIELD_COUNT; field++)
         if (paths[field] && *paths[field])
             model->files[field] = checkpoint_open(paths[field], err);
     if (failed(err))
         return;
-    assign_roles(model, err);
-    for (int field = 0; field < ROLE_COUNT && !failed(err); field++)
+    const network *const *nets = model->pipeline.nets;
+    fill_role(model, ROLE_DIFFUSION, err);
+    const diffusion_family *family = nets[ROLE_DIFFUSION] ? family_of(nets[ROLE_DIFFUSION]) : NULL;
+    unsigned needs = ROLE_BIT(ROLE_DIFFUSION) | ROLE_BIT(ROLE_VAE) | (family ? family->needs : 0);
+    for (int role = 0; role < ROLE_COUNT; role++)
+        if (!family || ((needs | family->may_use) & ROLE_BIT(role)))
+            fill_role(model, role, err);
+    for (int field = 0; field < FIELD_COUNT && !failed(err); field++)
         if (model->files[field] && !is_in_use(model, field))
-            refuse_idle_file(model->files[field], paths[field], field, err);
+            refuse_idle_file(model, paths[field], field, err);
 
     for (int role = 0; role < ROLE_COUNT && !failed(err); role++) {
-        const network *net = model->pipeline.modules[role].net;
-        if (!net) {
+        char description[128];
+        if (nets[role]) {
+            describe_network(nets[role], description, sizeof description);
+            log_info("%s: %s (%s)", role_name(role), nets[role]->path, description);
+        } else if (needs & ROLE_BIT(role)) {
             fail(err, "none of the files holds a %s; give one with %s", role_name(role),
                  FLAGS[role]);
-            return;
         }
-        char description[128];
-        describe_network(net, description, sizeof description);
-        log_info("%s: %s (%s)", role_name(role), net->path, description);
     }
 }
 
 pumice_image_model *pumice_image_model_open(const pumice_model_options *options, error *err) {
+    static const network_role readers[] = {ROLE_TEXT_ENCODER, ROLE_CLIP_L, ROLE_CLIP_G, ROLE_T5};
     pumice_image_model *model = NEW(pumice_image_model, 1, err);
     if (!model)
         return NULL;
     pipeline *p = &model->pipeline;
-    const char *const paths[] = {options->diffusion_model, options->text_encoder, options->vae};
-    open_files(model, paths, err);
+    open_files(model, options, err);
+    for (size_t i = 0; i < COUNT(readers) && !failed(err); i++) {
+        const char *path = readers[i] == ROLE_TEXT_ENCODER ? options->tokenizer : NULL;
+        if (p->nets[readers[i]])
+            p->tokens[readers[i]] = tokenizer_open(path, p->nets[readers[i]], err);
+    }
     pipeline_check(p, err);
-    if (!failed(err))
-        p->tokens = tokenizer_open(options->tokenizer, p->modules[ROLE_TEXT_ENCODER].net, err);
     model->devices = placement_open(&options->devices, err);
-    for (int role = 0; role < ROLE_COUNT; role++)
-        p->modules[role].where = model->devices.of[role];
+    for (int i = 0; i < MODULE_COUNT; i++)
+        p->sites[i] = model->devices.of[i];
     if (!failed(err))
         return model;
     pumice_image_model_close(model);
@@ -97,9 +117,10 @@ pumice_image_model *pumice_image_model_open(const pumice_model_options *options,
 void pumice_image_model_close(pumice_image_model *model) {
     if (!model)
         return;
-    tokenizer_close(model->pipeline.tokens);
+    for (int role = 0; role < ROLE_COUNT; role++)
+        tokenizer_close(model->pipeline.tokens[role]);
     placement_close(&model->devices);
-    for (int field = 0; field < ROLE_COUNT; field++)
+    for (int field = 0; field < FIELD_COUNT; field++)
         checkpoint_close(model->files[field]);
     free(model);
 }

@@ -8,7 +8,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 
-enum { EVERY_MODULE = ROLE_COUNT, ABSENT_MODULE, TARGETS };
+enum { EVERY_MODULE = MODULE_COUNT, ABSENT_MODULE, TARGETS };
 enum { MAX_SPELLINGS = 64, MAX_GIB = 1 << 20 };
 
 // stable-diffusion.cpp's names, in lower case and without - and _.
@@ -296,7 +296,7 @@ static placement open_roles(const pumice_device_options *options, int first, int
 }
 
 placement placement_open(const pumice_device_options *options, error *err) {
-    return open_roles(options, 0, ROLE_COUNT, err);
+    return open_roles(options, 0, MODULE_COUNT, err);
 }
 
 placement placement_open_one(const pumice_device_options *options, network_role role, error *err) {

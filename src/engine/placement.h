@@ -1,12 +1,13 @@
 // Which devices run which module, where its weights wait, and how much memory it may take.
 #pragma once
 
-#include "image/stages.h"
+#include "plan/site.h"
+#include "weights/checkpoint.h"
 
 typedef struct {
-    site of[ROLE_COUNT];
+    site of[MODULE_COUNT];
     // Each device once, the host too. Modules on one device share it.
-    device *devices[ROLE_COUNT * MAX_SITE_DEVICES + 1];
+    device *devices[MODULE_COUNT * MAX_SITE_DEVICES + 1];
     int device_count;
 } placement;
 

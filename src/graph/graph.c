@@ -48,13 +48,21 @@ tensor image_input(graph *g, int height, int width, int channels) {
     return graph_add(g, n);
 }
 
-tensor constant(graph *g, int rows, int cols, float **values) {
-    *values = ARENA_NEW(&g->pool, float, (size_t)rows *(size_t)cols, g->err);
-    tensor t =
-        graph_add(g, (node){.kind = NODE_CONSTANT, .rows = rows, .cols = cols, .values = *values});
+static tensor add_constant(graph *g, node n, float **values) {
+    n.kind = NODE_CONSTANT;
+    n.values = *values = ARENA_NEW(&g->pool, float, (size_t)n.rows *(size_t)n.cols, g->err);
+    tensor t = graph_add(g, n);
     if (failed(g->err))
         *values = NULL;
     return t;
+}
+
+tensor constant(graph *g, int rows, int cols, float **values) {
+    return add_constant(g, (node){.rows = rows, .cols = cols}, values);
+}
+
+tensor varying_constant(graph *g, int rows, int cols, float **values) {
+    return add_constant(g, (node){.rows = rows, .cols = cols, .varies = true}, values);
 }
 
 scope root_scope(graph *g) {

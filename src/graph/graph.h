@@ -122,6 +122,9 @@ tensor image_input(graph *g, int height, int width, int channels);
 // A constant for the caller to fill through `values`, which is NULL after a failure.
 tensor constant(graph *g, int rows, int cols, float **values);
 
+// The same, but what depends on it is not kept from run to run: for a graph that runs once.
+tensor varying_constant(graph *g, int rows, int cols, float **values);
+
 // For words: adds a copy of `n`, which inherits `varies` from its operands.
 tensor graph_add(graph *g, node n);
 

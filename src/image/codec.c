@@ -1,9 +1,10 @@
 #include "image/codec.h"
 
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
-#include "base/file.h"
+#include "base/memory.h"
 
 static picture_writer *writer_for(const char *path) {
     static const struct {
@@ -22,18 +23,120 @@ static picture_writer *writer_for(const char *path) {
     return codec_write_png;
 }
 
-void pumice_picture_save(const pumice_picture *picture, const char *path, const char *parameters,
+void pumice_picture_save(const pumice_picture *p, const char *path, const char *parameters,
                          error *err) {
     if (failed(err))
         return;
-    if (!picture || !picture->pixels || picture->width < 1 || picture->height < 1) {
+    if (!p || !p->pixels || p->width < 1 || p->height < 1) {
         fail(err, "cannot write %s: the picture is empty", path);
         return;
     }
     new_file file = file_create(path, err);
     if (!failed(err)) {
-        writer_for(path)(picture, parameters, file.stream, err);
+        writer_for(path)(p, parameters, file.stream, err);
         error_prefix(err, "cannot write %s", path);
     }
     file_finish(&file, err);
+}
+
+uint8_t *codec_interleaved(const picture *p, error *err) {
+    size_t count = (size_t)p->width * (size_t)p->height;
+    uint8_t *rgba = NEW(uint8_t, 4 * count, err);
+    for (size_t i = 0; rgba && i < count; i++) {
+        memcpy(rgba + 4 * i, p->pixels + 3 * i, 3);
+        rgba[4 * i + 3] = p->alpha[i];
+    }
+    return rgba;
+}
+
+// An opaque picture has no alpha, whatever its file has room for.
+void codec_separate(const uint8_t *rgba, picture *p) {
+    bool is_opaque = true;
+    for (size_t i = 0; i < (size_t)p->width * (size_t)p->height; i++) {
+        memcpy(p->pixels + 3 * i, rgba + 4 * i, 3);
+        p->alpha[i] = rgba[4 * i + 3];
+        is_opaque &= p->alpha[i] == 255;
+    }
+    if (is_opaque) {
+        free(p->alpha);
+        p->alpha = NULL;
+    }
+}
+
+// A '?' stands for any byte.
+static bool starts_with(mapped_file file, const char *magic) {
+    for (size_t i = 0; magic[i]; i++)
+        if (i >= file.size || (magic[i] != '?' && file.bytes[i] != (uint8_t)magic[i]))
+            return false;
+    return true;
+}
+
+static picture_reader *reader_for(mapped_file file, error *err) {
+    static const struct {
+        const char *magic, *name;
+        picture_reader *read;
+    } formats[] = {
+        {"\x89PNG", "PNG", codec_read_png},
+        {"\xFF\xD8\xFF", "JPEG", codec_read_jpeg},
+        {"RIFF????WEBP", "WebP", codec_read_webp},
+        {"GIF8", "GIF", NULL},
+        {"BM", "BMP", NULL},
+        {"II*", "TIFF", NULL},
+        {"MM?*", "TIFF", NULL},
+        {"????ftyp", "HEIC, AVIF or video", NULL},
+    };
+    for (size_t i = 0; i < COUNT(formats); i++) {
+        if (!starts_with(file, formats[i].magic))
+            continue;
+        if (!formats[i].read)
+            fail(err, "it is a %s file; convert it to PNG, JPEG or WebP", formats[i].name);
+        return formats[i].read;
+    }
+    fail(err, file.size ? "it is not a PNG, JPEG or WebP picture" : "the file is empty");
+    return NULL;
+}
+
+static picture upright(const picture *p, int orientation, error *err) {
+    bool swaps = orientation >= 5;
+    bool flips_x = orientation == 2 || orientation == 3 || orientation >= 7;
+    bool flips_y = orientation == 3 || orientation == 4 || orientation == 6 || orientation == 7;
+    picture turned =
+        picture_create(swaps ? p->height : p->width, swaps ? p->width : p->height, p->alpha, err);
+    size_t to = 0;
+    for (int row = 0; row < turned.height; row++)
+        for (int col = 0; col < turned.width; col++, to++) {
+            int x = swaps ? row : col, y = swaps ? col : row;
+            size_t from = (size_t)(flips_y ? p->height - 1 - y : y) * p->width +
+                          (flips_x ? p->width - 1 - x : x);
+            memcpy(turned.pixels + 3 * to, p->pixels + 3 * from, 3);
+            if (p->alpha)
+                turned.alpha[to] = p->alpha[from];
+        }
+    return turned;
+}
+
+pumice_picture *pumice_picture_load(const char *path, char **parameters, error *err) {
+    if (parameters)
+        *parameters = NULL;
+    mapped_file file = file_map(path, err);
+    if (failed(err))
+        return NULL;
+    decoded read = {0};
+    picture_reader *reader = reader_for(file, err);
+    if (reader)
+        reader(file, &read, err);
+    file_unmap(&file);
+    if (read.orientation > 1 && read.orientation <= 8)
+        picture_replace(&read.stored, upright(&read.stored, read.orientation, err));
+    picture *loaded = NEW(picture, 1, err);
+    error_prefix(err, "cannot read %s", path);
+    if (loaded)
+        *loaded = read.stored;
+    else
+        picture_free(&read.stored);
+    if (loaded && parameters)
+        *parameters = read.parameters;
+    else
+        free(read.parameters);
+    return loaded;
 }

@@ -1,16 +1,35 @@
-// The picture formats behind pumice_picture_save. `parameters` is UTF-8 or NULL.
+// The picture formats behind pumice_picture_save and pumice_picture_load.
 #pragma once
 
 #include <stdio.h>
 
-#include "base/error.h"
+#include "base/file.h"
+#include "base/picture.h"
 
-enum { CODEC_LOSSY_QUALITY = 90 };
+enum { CODEC_LOSSY_QUALITY = 90, MAX_PARAMETER_BYTES = 1 << 20 };
 
-typedef void picture_writer(const pumice_picture *picture, const char *parameters, FILE *stream,
-                            error *err);
+// `parameters` is UTF-8 or NULL.
+typedef void picture_writer(const picture *p, const char *parameters, FILE *stream, error *err);
 
 picture_writer codec_write_png, codec_write_jpeg, codec_write_webp;
 
+// What a file holds. After a failure the caller still frees it.
+typedef struct {
+    picture stored;   // not yet turned
+    int orientation;  // as Exif counts it; 0 for none
+    char *parameters; // NULL for none
+} decoded;
+
+typedef void picture_reader(mapped_file file, decoded *out, error *err);
+
+picture_reader codec_read_png, codec_read_jpeg, codec_read_webp;
+
+// Between a picture and rows of red, green, blue and alpha side by side. Release those with free().
+uint8_t *codec_interleaved(const picture *p, error *err);
+void codec_separate(const uint8_t *rgba, picture *p);
+
 // An Exif block, from its TIFF header on, whose UserComment is `text`. Release with free().
 uint8_t *codec_exif_comment(const char *text, size_t *size, error *err);
+
+// Takes the orientation from such a block, and the parameters if there are none yet.
+void codec_read_exif(const uint8_t *exif, size_t size, decoded *out, error *err);

@@ -1,6 +1,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <webp/demux.h>
 #include <webp/encode.h>
 #include <webp/mux.h>
 
@@ -20,14 +21,18 @@ static WebPData with_exif_comment(const WebPData *image, const char *text, error
     return file;
 }
 
-void codec_write_webp(const pumice_picture *picture, const char *parameters, FILE *stream,
-                      error *err) {
-    uint8_t *bytes = NULL;
-    size_t size = WebPEncodeRGB(picture->pixels, picture->width, picture->height,
-                                picture->width * 3, CODEC_LOSSY_QUALITY, &bytes);
+void codec_write_webp(const picture *p, const char *parameters, FILE *stream, error *err) {
+    uint8_t *bytes = NULL, *rgba = p->alpha ? codec_interleaved(p, err) : NULL;
+    if (failed(err))
+        return;
+    size_t size =
+        rgba ? WebPEncodeRGBA(rgba, p->width, p->height, p->width * 4, CODEC_LOSSY_QUALITY, &bytes)
+             : WebPEncodeRGB(p->pixels, p->width, p->height, p->width * 3, CODEC_LOSSY_QUALITY,
+                             &bytes);
+    free(rgba);
     WebPData file = {bytes, size};
     if (size == 0) {
-        fail(err, "libwebp could not encode %dx%d pixels", picture->width, picture->height);
+        fail(err, "libwebp could not encode %dx%d pixels", p->width, p->height);
     } else if (parameters) {
         WebPData image = file;
         file = with_exif_comment(&image, parameters, err);
@@ -36,4 +41,26 @@ void codec_write_webp(const pumice_picture *picture, const char *parameters, FIL
     if (!failed(err) && fwrite(file.bytes, 1, file.size, stream) != file.size)
         fail(err, "%s", strerror(errno));
     WebPDataClear(&file);
+}
+
+// This decoder takes still pictures too; of an animation it gives the first frame.
+void codec_read_webp(mapped_file file, decoded *out, error *err) {
+    const WebPData data = {file.bytes, file.size};
+    int width, height, time;
+    if (WebPGetInfo(file.bytes, file.size, &width, &height))
+        out->stored = picture_create(width, height, true, err);
+    WebPAnimDecoder *decoder = out->stored.pixels ? WebPAnimDecoderNew(&data, NULL) : NULL;
+    WebPAnimInfo info;
+    uint8_t *rgba;
+    if (!decoder || !WebPAnimDecoderGetInfo(decoder, &info) || (int)info.canvas_width != width ||
+        (int)info.canvas_height != height || !WebPAnimDecoderGetNext(decoder, &rgba, &time)) {
+        fail(err, "the WebP is damaged, or ends too early");
+    } else {
+        codec_separate(rgba, &out->stored);
+        WebPChunkIterator exif;
+        if (WebPDemuxGetChunk(WebPAnimDecoderGetDemuxer(decoder), "EXIF", 1, &exif))
+            codec_read_exif(exif.chunk.bytes, exif.chunk.size, out, err);
+        WebPDemuxReleaseChunkIterator(&exif);
+    }
+    WebPAnimDecoderDelete(decoder);
 }

@@ -5,39 +5,30 @@
 
 #include "base/log.h"
 #include "image/draw.h"
+#include "image/inputs.h"
 #include "image/sampler.h"
-#include "image/schedule.h"
 #include "models/autoencoder.h"
-#include "models/qwen3.h"
 
-int encoder_taps(const diffusion_family *family, const network *encoder, int taps[MAX_TAPS]) {
-    int layers = network_count(encoder, "layers");
-    bool is_deep_enough = layers >= family->taps[family->tap_count - 1];
-    for (int i = 0; i < family->tap_count; i++)
-        taps[i] = is_deep_enough ? family->taps[i]
-                                 : MAX(family->taps[i] * layers / FULL_ENCODER_LAYERS, 1);
-    return family->tap_count;
-}
-
-static const char *encoder_of_width(int width) {
-    return width == 2560 ? "Qwen3-4B" : width == 4096 ? "Qwen3-8B" : "the one it was trained with";
+// A family's conditioning checks its encoders as it is written.
+static void check_encoders(const pipeline *p, error *err) {
+    encoder_set set = {0};
+    for (int role = 0; role < ROLE_COUNT; role++) {
+        set.nets[role] = p->nets[role];
+        set.tokens[role] = p->tokens[role];
+    }
+    arena pool = {0};
+    encoder_set_join(&set, &pool, err);
+    stage trial = prompt_stage(&set, &(prompt){.text = ""}, err);
+    stage_free(&trial);
+    arena_free(&pool);
 }
 
 void pipeline_check(const pipeline *p, error *err) {
     if (failed(err))
         return;
-    const network *diffusion = p->modules[ROLE_DIFFUSION].net;
-    const network *encoder = p->modules[ROLE_TEXT_ENCODER].net, *vae = p->modules[ROLE_VAE].net;
-    const diffusion_family *family = family_of(diffusion);
-
-    const weight *text_input = network_weight(diffusion, family->text_input);
-    const weight *vocabulary = token_embeddings(encoder, err);
-    int width = text_input ? text_input->cols / family->tap_count : 0;
-    if (text_input && vocabulary &&
-        text_input->cols != (int64_t)vocabulary->cols * family->tap_count)
-        fail(err, "wrong text encoder: %s expects a width of %d, and %s has %d; get %s",
-             diffusion->path, width, encoder->path, vocabulary->cols, encoder_of_width(width));
-
+    check_encoders(p, err);
+    const diffusion_family *family = family_of(p->nets[ROLE_DIFFUSION]);
+    const network *vae = p->nets[ROLE_VAE];
     latent_format format = autoencoder_format(vae, err);
     if (format.channels != family->channels || format.cell_pixels != family->cell_pixels)
         fail(err,
@@ -45,6 +36,9 @@ void pipeline_check(const pipeline *p, error *err) {
              "each %d; get %s",
              family->name, family->channels, family->cell_pixels, vae->path, format.channels,
              format.cell_pixels, family->vae_name);
+    else if (vae->arch != family->vae)
+        fail(err, "wrong VAE: %s is a %s autoencoder, and %s needs %s", vae->path,
+             autoencoder_of(vae)->title(format), family->name, family->vae_name);
 }
 
 pumice_image_request pumice_image_defaults(void) {
@@ -54,22 +48,60 @@ pumice_image_request pumice_image_defaults(void) {
                                   .seed = 42,
                                   .batch_count = 1,
                                   .flow_shift = NAN,
-                                  .eta = NAN};
+                                  .eta = NAN,
+                                  .guidance = NAN,
+                                  .image_cfg_scale = NAN,
+                                  .strength = NAN,
+                                  .hires = {.scale = NAN, .strength = NAN}};
 }
 
-static void resolve_size(const diffusion_family *family, pumice_image_request *r, error *err) {
-    require_range("the width", r->width, 1, PUMICE_MAX_SIDE, err);
-    require_range("the height", r->height, 1, PUMICE_MAX_SIDE, err);
-    int multiple = family->cell_pixels * family->patch;
-    if (failed(err) || (r->width % multiple == 0 && r->height % multiple == 0))
+static void resolve_size(const diffusion_family *family, int *width, int *height, error *err) {
+    require_range("the width", *width, 1, PUMICE_MAX_SIDE, err);
+    require_range("the height", *height, 1, PUMICE_MAX_SIDE, err);
+    int multiple = side_multiple_of(family);
+    if (failed(err) || (*width % multiple == 0 && *height % multiple == 0))
         return;
-    r->width = (int)round_up(r->width, multiple);
-    r->height = (int)round_up(r->height, multiple);
-    log_info("size rounded up to %dx%d, a multiple of %d", r->width, r->height, multiple);
+    *width = (int)round_up(*width, multiple);
+    *height = (int)round_up(*height, multiple);
+    log_info("size rounded up to %dx%d, a multiple of %d", *width, *height, multiple);
 }
 
-static void resolve_schedule(const diffusion_family *family, const model_variant *variant,
-                             pumice_image_request *r, error *err) {
+static const char *published_scheduler(const model_variant *variant) {
+    return variant->scheduler ? variant->scheduler : "uniform";
+}
+
+static float usual_shift(const network *diffusion, const char *scheduler, int width, int height) {
+    const diffusion_family *family = family_of(diffusion);
+    const model_variant *variant = variant_of(diffusion);
+    if (strcmp(scheduler, published_scheduler(variant)) != 0 && family->named_schedule_shift != 0)
+        return family->named_schedule_shift;
+    int side = family->cell_pixels * family->patch;
+    return variant->shift_for ? variant->shift_for(width / side * (height / side)) : variant->shift;
+}
+
+schedule_options schedule_for(const network *diffusion, const pumice_image_request *r,
+                              latent_shape shape, int steps) {
+    const diffusion_family *family = family_of(diffusion);
+    const model_variant *variant = variant_of(diffusion);
+    float shift = r->flow_shift;
+    if (shift ==
+        usual_shift(diffusion, r->scheduler, r->width, r->height)) // a second pass has its own
+        shift = usual_shift(diffusion, r->scheduler, shape.width * family->cell_pixels,
+                            shape.height * family->cell_pixels);
+    bool is_published = strcmp(r->scheduler, published_scheduler(variant)) == 0;
+    return (schedule_options){steps, family->is_shift_logarithm ? expf(shift) : shift,
+                              shape.height * shape.width, // cells, as stable-diffusion.cpp counts
+                              noising_of(diffusion), is_published ? variant->last_sigma : 0};
+}
+
+static void resolve_schedule(const network *diffusion, pumice_image_request *r, error *err) {
+    const model_variant *variant = variant_of(diffusion);
+    if (variant->sigmas && !r->sigmas && !r->scheduler && isnan(r->flow_shift) &&
+        (!r->steps || r->steps == variant->steps)) {
+        r->sigmas = variant->sigmas;
+        r->sigma_count = variant->steps + 1;
+        log_info("noise levels: those published for %s", variant->name);
+    }
     if (r->sigmas) {
         schedule_check(r->sigmas, r->sigma_count, err);
         r->steps = r->sigma_count - 1;
@@ -80,16 +112,90 @@ static void resolve_schedule(const diffusion_family *family, const model_variant
     }
     require_range("the number of steps", r->steps, 1, PUMICE_MAX_STEPS, err);
 
+    const char *published = published_scheduler(variant);
     if (!r->scheduler && !r->sigmas)
-        log_info("scheduler: %s, as published for %s", family->scheduler, variant->name);
-    r->scheduler = scheduler_name(r->scheduler ? r->scheduler : family->scheduler, err);
+        log_info("scheduler: %s, as published for %s", published, variant->name);
+    r->scheduler = scheduler_name(r->scheduler ? r->scheduler : published, err);
     if (failed(err))
         return;
-    bool is_published = strcmp(r->scheduler, family->scheduler) == 0;
     if (isnan(r->flow_shift))
-        r->flow_shift = is_published ? variant->shift : family->named_schedule_shift;
-    require_range("the flow shift", r->flow_shift, family->is_shift_logarithm ? -10 : 0.001,
-                  family->is_shift_logarithm ? 10 : 1000, err);
+        r->flow_shift = usual_shift(diffusion, r->scheduler, r->width, r->height);
+    bool is_logarithm = family_of(diffusion)->is_shift_logarithm;
+    if (noising_of(diffusion).predicts == PREDICTS_FLOW)
+        require_range("the flow shift", r->flow_shift, is_logarithm ? -10 : 0.001,
+                      is_logarithm ? 10 : 1000, err);
+}
+
+static float given_or(float given, float usual) {
+    return isnan(given) ? usual : given;
+}
+
+static void check_picture(const char *what, const picture *p, error *err) {
+    if (!p->pixels || p->width < 1 || p->height < 1 ||
+        (int64_t)p->width * p->height > PUMICE_MAX_INPUT_PIXELS)
+        fail(err, "%s has %dx%d pixels; it may have 1 to %d", what, p->pixels ? p->width : 0,
+             p->pixels ? p->height : 0, PUMICE_MAX_INPUT_PIXELS);
+}
+
+static bool has_word(const char *words, const char *word) {
+    size_t length = strlen(word);
+    for (const char *at = words; at && *at; at += strcspn(at, " "), at += *at == ' ')
+        if (strcspn(at, " ") == length && strncmp(at, word, length) == 0)
+            return true;
+    return false;
+}
+
+static void resolve_references(const diffusion_family *family, pumice_image_request *r,
+                               error *err) {
+    require_range("the number of references", r->reference_count, 0, PUMICE_MAX_REFERENCES, err);
+    if (!r->reference_count || failed(err))
+        return;
+    if (!family->prepare_reference)
+        fail(err, "%s does not edit from references; it can draw over a picture (-i)",
+             family->name);
+    for (int i = 0; i < r->reference_count; i++)
+        check_picture("a reference", &r->references[i], err);
+    if (r->reference_preset && !has_word(family->reference_presets, r->reference_preset))
+        fail(err, "%s has no preset \"%.64s\" for references; it has %s", family->name,
+             r->reference_preset, family->reference_presets ? family->reference_presets : "none");
+    r->image_cfg_scale = given_or(r->image_cfg_scale, 1);
+    require_range("the image CFG scale", r->image_cfg_scale, -100, 100, err);
+}
+
+static void resolve_start(pumice_image_request *r, error *err) {
+    if (r->mask && !r->start)
+        fail(err, "a mask needs a picture to draw over (-i)");
+    if (r->mask)
+        check_picture("the mask", r->mask, err);
+    if (!r->start)
+        return;
+    check_picture("the picture to draw over", r->start, err);
+    r->strength = given_or(r->strength, 0.75F);
+    require_range("the strength", r->strength, 0, 1, err);
+}
+
+static void resolve_hires(const diffusion_family *family, pumice_image_request *r, error *err) {
+    pumice_hires *h = &r->hires;
+    if (!h->is_on || failed(err))
+        return;
+    h->upscaler = upscaler_name(h->upscaler ? h->upscaler : "Latent", err);
+    h->strength = given_or(h->strength, 0.7F);
+    h->steps = h->steps ? h->steps : r->steps;
+    h->scale = given_or(h->scale, 2);
+    require_range("the strength", h->strength, 0.0001F, 1, err);
+    require_range("the number of steps", h->steps, 1, PUMICE_MAX_STEPS, err);
+    require_range("the width", h->width, 0, PUMICE_MAX_SIDE, err);
+    require_range("the height", h->height, 0, PUMICE_MAX_SIDE, err);
+    double scale = h->width    ? (double)h->width / r->width
+                   : h->height ? (double)h->height / r->height
+                               : h->scale;
+    require_range("the scale", scale, 1.0 / PUMICE_MAX_SIDE, PUMICE_MAX_SIDE, err);
+    if (!failed(err)) {
+        h->width = h->width ? h->width : (int)lround(r->width * scale);
+        h->height = h->height ? h->height : (int)lround(r->height * scale);
+    }
+    resolve_size(family, &h->width, &h->height, err);
+    error_prefix(err, "the second pass");
 }
 
 static void resolve_noise(pumice_image_request *r, error *err) {
@@ -109,14 +215,23 @@ static void resolve_noise(pumice_image_request *r, error *err) {
 void request_resolve(const pipeline *p, pumice_image_request *r, error *err) {
     if (failed(err))
         return;
-    const network *diffusion = p->modules[ROLE_DIFFUSION].net;
+    const network *diffusion = p->nets[ROLE_DIFFUSION];
     const diffusion_family *family = family_of(diffusion);
-    const model_variant *variant = variant_of(family, diffusion->path);
+    const model_variant *variant = variant_of(diffusion);
 
     r->prompt = r->prompt ? r->prompt : "";
     r->negative_prompt = r->negative_prompt ? r->negative_prompt : "";
-    resolve_size(family, r, err);
-    resolve_schedule(family, variant, r, err);
+    resolve_size(family, &r->width, &r->height, err);
+    resolve_schedule(diffusion, r, err);
+    resolve_references(family, r, err);
+    resolve_start(r, err);
+    resolve_hires(family, r, err);
+    require_range("the number of LoRAs", r->lora_count, 0, PUMICE_MAX_LORAS, err);
+    r->clip_skip = MAX(r->clip_skip, 0);
+    if (variant->guidance != 0) {
+        r->guidance = given_or(r->guidance, variant->guidance);
+        require_range("the guidance", r->guidance, -100, 100, err);
+    }
     resolve_noise(r, err);
     if (isnan(r->cfg_scale)) {
         r->cfg_scale = variant->cfg_scale;
@@ -124,7 +239,8 @@ void request_resolve(const pipeline *p, pumice_image_request *r, error *err) {
     }
     require_range("the CFG scale", r->cfg_scale, -100, 100, err);
 
-    r->sampler = sampler_name(r->sampler ? r->sampler : "euler", err);
+    const char *published = variant->sampler ? variant->sampler : "euler";
+    r->sampler = sampler_name(r->sampler ? r->sampler : published, err);
     if (!failed(err) && isnan(r->eta))
         r->eta = sampler_default_eta(r->sampler);
     require_range("eta", r->eta, 0, 100, err);

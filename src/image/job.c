@@ -1,67 +1,193 @@
 #include "image/job.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "base/clock.h"
 #include "base/log.h"
+#include "image/inputs.h"
+#include "models/autoencoder.h"
 
-static void write_side(job *j, int side, const char *prompt, error *err) {
-    const network *encoder = j->pipeline->modules[ROLE_TEXT_ENCODER].net;
-    j->tokens[side] = prompt_tokenize(j->pipeline->tokens, j->family->text_before, prompt,
-                                      j->family->text_after, j->request->literal_prompt, err);
-    int taps[MAX_TAPS], tap_count = encoder_taps(j->family, encoder, taps);
-    int valid_rows = j->tokens[side].count, rows = MAX(valid_rows, j->family->text_length);
-    j->encoders[side] = encoder_stage(encoder, rows, valid_rows, taps, tap_count, err);
-    j->denoisers[side] =
-        denoiser_stage(j->pipeline->modules[ROLE_DIFFUSION].net, j->shape, rows, err);
+static latent_shape shape_for(const diffusion_family *family, int width, int height) {
+    return (latent_shape){family->channels, height / family->cell_pixels,
+                          width / family->cell_pixels};
 }
 
 // Weights that nothing reads may belong to an add-on, and the picture would not be the maker's.
-static void warn_of_unused(const graph *g) {
+static void warn_of_unused(const graph *g, const network *file) {
     size_t count = 0, first = 0;
     for (size_t i = 0; i < g->net->weight_count; i++)
-        if (!g->is_used[i] && count++ == 0)
+        if (!g->is_used[i] && network_weight(file, g->net->weights[i].name) && count++ == 0)
             first = i;
     if (count)
         log_warning("%s: %zu tensors are not used, such as %s", g->net->path, count,
                     g->net->weights[first].stored_name);
 }
 
-job job_plan(const pipeline *p, const pumice_image_request *request, error *err) {
-    const module *modules = p->modules;
-    const diffusion_family *family = family_of(modules[ROLE_DIFFUSION].net);
-    job j = {p, request, family, .side_count = request->cfg_scale == 1 ? 1 : SIDES};
-    j.shape = (latent_shape){family->channels, request->height / family->cell_pixels,
-                             request->width / family->cell_pixels};
-    for (int i = 0; i < j.side_count; i++)
-        write_side(&j, i, i == POSITIVE ? request->prompt : request->negative_prompt, err);
-    j.decoder = decoder_stage(modules[ROLE_VAE].net, j.shape, err);
-    if (failed(err))
-        return j;
-    warn_of_unused(j.denoisers[POSITIVE].graph);
+static void gather_networks(job *j, const pipeline *p, error *err) {
+    const pumice_image_request *r = j->request;
+    if (r->lora_count)
+        fail(err, "LoRA is not built yet");
+    for (int role = 0; role < ROLE_COUNT; role++) {
+        j->encoders.nets[role] = p->nets[role];
+        j->encoders.tokens[role] = p->tokens[role];
+    }
+    encoder_set_join(&j->encoders, &j->pool, err);
+}
 
-    int pieces = pieces_to_decode(request->width, request->height, request->decode_pixels);
-    j.runners[ROLE_TEXT_ENCODER] =
-        stages_fit(&modules[ROLE_TEXT_ENCODER], j.encoders, j.side_count, 1, err);
-    j.runners[ROLE_DIFFUSION] =
-        stages_fit(&modules[ROLE_DIFFUSION], j.denoisers, j.side_count, 1, err);
-    j.runners[ROLE_VAE] = stages_fit(&modules[ROLE_VAE], &j.decoder, 1, pieces, err);
-    return j;
+static reference_options referring_of(const pumice_image_request *r, int side) {
+    return (reference_options){side == UNREFERRED ? 0 : r->reference_count, r->width, r->height,
+                               r->keeps_reference_size, r->reference_preset};
+}
+
+static void write_references(job *j, error *err) {
+    const pumice_image_request *r = j->request;
+    for (int i = 0; i < r->reference_count && !failed(err); i++) {
+        const picture *made = &j->references[i];
+        j->references[i] = prepared_reference(j->family, &r->references[i], i, j->colours,
+                                              referring_of(r, POSITIVE), err);
+        j->referring.stages[j->referring.count++] = picture_stage(
+            j->encoders.nets[ROLE_VAE], shape_for(j->family, made->width, made->height),
+            j->family->latent_scale, err);
+    }
+}
+
+static void write_prompts(job *j, error *err) {
+    const pumice_image_request *r = j->request;
+    bool guides_by_image = r->reference_count && r->image_cfg_scale != 1;
+    j->prompts.count = guides_by_image ? SIDES : r->cfg_scale == 1 ? 1 : 2;
+    for (int side = 0; side < j->prompts.count; side++) {
+        const prompt p = {side == POSITIVE ? r->prompt : r->negative_prompt,
+                          r->literal_prompt,
+                          side != POSITIVE,
+                          r->clip_skip,
+                          j->references,
+                          referring_of(r, side),
+                          r->references};
+        j->prompts.stages[side] = prompt_stage(&j->encoders, &p, err);
+    }
+}
+
+static void write_pass(job *j, int width, int height, bool encodes, bool decodes, error *err) {
+    const network *const *nets = j->encoders.nets;
+    pass *p = &j->passes[j->pass_count++];
+    *p = (pass){width, height, .shape = shape_for(j->family, width, height)};
+    for (int side = 0; side < j->prompts.count && !failed(err); side++) {
+        denoiser_form form = {p->shape, .referring = referring_of(j->request, side),
+                              .guidance = j->request->guidance};
+        form.referring.width = width;
+        form.referring.height = height;
+        denoiser_form_for(&form, &j->prompts.stages[side]);
+        for (int i = 0; i < form.referring.count; i++)
+            form.references[i] = j->referring.stages[i].latent;
+        p->sampling.stages[p->sampling.count++] = denoiser_stage(nets[ROLE_DIFFUSION], &form, err);
+    }
+    float scale = j->family->latent_scale;
+    if (encodes)
+        p->encoding.stages[p->encoding.count++] =
+            picture_stage(nets[ROLE_VAE], p->shape, scale, err);
+    if (decodes)
+        p->decoding.stages[p->decoding.count++] =
+            decoder_stage(nets[ROLE_VAE], p->shape, scale, err);
+}
+
+static void write_stages(job *j, error *err) {
+    const pumice_image_request *r = j->request;
+    write_references(j, err);
+    write_prompts(j, err);
+    bool enlarges_pixels = r->hires.is_on && !upscaler_named(r->hires.upscaler)->is_latent;
+    write_pass(j, r->width, r->height, r->start, !r->hires.is_on || enlarges_pixels, err);
+    if (r->hires.is_on)
+        write_pass(j, r->hires.width, r->hires.height, enlarges_pixels, true, err);
+    if (r->preview)
+        j->probing.stages[j->probing.count++] =
+            probe_stage(j->encoders.nets[ROLE_VAE], j->family->latent_scale, err);
+}
+
+static void fit_work(job *j, const pipeline *p, work *w, pumice_stage which, error *err) {
+    static const network_role modules[] = {[PUMICE_ENCODING] = ROLE_TEXT_ENCODER,
+                                           [PUMICE_SAMPLING] = ROLE_DIFFUSION,
+                                           [PUMICE_DECODING] = ROLE_VAE,
+                                           [PUMICE_ENCODING_PICTURES] = ROLE_VAE};
+    if (!w->count)
+        return;
+    w->which = which;
+    j->works[j->work_count++] = w;
+    if (failed(err))
+        return;
+    int side = j->family->cell_pixels, pieces = 1;
+    for (int i = 0; modules[which] == ROLE_VAE && i < w->count; i++) {
+        latent_shape shape = w->stages[i].latent;
+        pieces = MAX(pieces, pieces_to_decode(shape.width * side, shape.height * side,
+                                              j->request->decode_pixels));
+    }
+    w->runner = stages_fit(&p->sites[modules[which]], w->stages, w->count, pieces, err);
+}
+
+job *job_plan(const pipeline *p, const pumice_image_request *request, error *err) {
+    job *j = NEW(job, 1, err);
+    if (!j)
+        return NULL;
+    j->request = request;
+    j->family = family_of(p->nets[ROLE_DIFFUSION]);
+    j->colours = autoencoder_format(p->nets[ROLE_VAE], err).colours;
+    gather_networks(j, p, err);
+    write_stages(j, err);
+    if (!failed(err))
+        warn_of_unused(j->passes[0].sampling.stages[POSITIVE].graph, p->nets[ROLE_DIFFUSION]);
+
+    fit_work(j, p, &j->prompts, PUMICE_ENCODING, err);
+    fit_work(j, p, &j->referring, PUMICE_ENCODING_PICTURES, err);
+    fit_work(j, p, &j->probing, PUMICE_DECODING, err);
+    for (pass *each = j->passes; each < j->passes + j->pass_count; each++) {
+        fit_work(j, p, &each->encoding, PUMICE_ENCODING_PICTURES, err);
+        fit_work(j, p, &each->sampling, PUMICE_SAMPLING, err);
+        fit_work(j, p, &each->decoding, PUMICE_DECODING, err);
+    }
+    if (!failed(err))
+        return j;
+    job_free(j);
+    return NULL;
 }
 
 void job_free(job *j) {
-    for (int role = 0; role < ROLE_COUNT; role++)
-        runner_free(j->runners[role]);
-    for (int i = 0; i < SIDES; i++) {
-        prompt_tokens_free(&j->tokens[i]);
-        stage_free(&j->encoders[i]);
-        stage_free(&j->denoisers[i]);
-        free(j->states[i]);
+    if (!j)
+        return;
+    for (int i = 0; i < j->work_count; i++) {
+        runner_free(j->works[i]->runner);
+        for (int k = 0; k < j->works[i]->count; k++)
+            stage_free(&j->works[i]->stages[k]);
     }
-    stage_free(&j->decoder);
-    free(j->sigmas);
-    free(j->latents);
-    free(j->unguided);
+    for (int i = 0; i < PUMICE_MAX_REFERENCES; i++)
+        picture_free(&j->references[i]);
+    arena_free(&j->pool);
+    free(j);
+}
+
+void job_report(job *j, int done, error *err) {
+    double now = clock_seconds();
+    j->progress.done = done;
+    j->progress.seconds = done ? now - j->reported_at : 0;
+    j->reported_at = now;
+    const pumice_image_request *r = j->request;
+    if (!failed(err) && r->progress && !r->progress(&j->progress, r->progress_context))
+        fail_as(err, PUMICE_CANCELLED, "cancelled");
+}
+
+void job_begin(job *j, pumice_stage which, int picture_index, int total, error *err) {
+    j->progress = (pumice_progress){.stage = which, .picture = picture_index, .total = total};
+    job_report(j, 0, err);
+}
+
+void require_finite(const float *values, size_t count, const char *source, error *err) {
+    if (failed(err))
+        return;
+    bool is_finite = true;
+    for (size_t i = 0; i < count; i++)
+        is_finite &= isfinite(values[i]) != 0;
+    if (!is_finite)
+        fail(err, "NaN or infinity from %s", source);
 }
 
 static pumice_stage_plan describe(const fitting *f, int index, pumice_stage which) {
@@ -85,16 +211,13 @@ static pumice_stage_plan describe(const fitting *f, int index, pumice_stage whic
 
 size_t draw_plan(const pipeline *p, const pumice_image_request *request, pumice_stage_plan *plans,
                  size_t capacity, error *err) {
-    static const network_role roles[] = {[PUMICE_ENCODING] = ROLE_TEXT_ENCODER,
-                                         [PUMICE_SAMPLING] = ROLE_DIFFUSION,
-                                         [PUMICE_DECODING] = ROLE_VAE};
-    job j = job_plan(p, request, err);
+    job *j = job_plan(p, request, err);
     size_t count = 0;
-    for (size_t which = 0; which < COUNT(roles) && !failed(err); which++) {
-        const fitting *f = runner_fitting(j.runners[roles[which]]);
+    for (int w = 0; j && w < j->work_count; w++) {
+        const fitting *f = runner_fitting(j->works[w]->runner);
         for (int i = 0; i < f->where.device_count && count < capacity; i++)
-            plans[count++] = describe(f, i, (pumice_stage)which);
+            plans[count++] = describe(f, i, j->works[w]->which);
     }
-    job_free(&j);
+    job_free(j);
     return count;
 }

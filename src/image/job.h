@@ -2,29 +2,63 @@
 #pragma once
 
 #include "image/draw.h"
-#include "image/prompt.h"
+#include "image/preview.h"
+#include "weights/adapters.h"
 
-enum { POSITIVE, NEGATIVE, SIDES };
+// Guidance steers away from the negative prompt, and from that prompt without the references.
+enum { POSITIVE, NEGATIVE, UNREFERRED, SIDES };
+enum { MAX_PASSES = 2, MAX_WORKS = 4 + 3 * MAX_PASSES };
+
+// Graphs of one network that are loaded together. One without stages is left out.
+typedef struct {
+    pumice_stage which;
+    int count;
+    stage stages[PUMICE_MAX_REFERENCES];
+    runner *runner;
+} work;
+
+// The sampling at one size.
+typedef struct {
+    int width, height;
+    latent_shape shape;
+    work encoding; // of the picture that it starts from
+    work sampling; // a stage for each side
+    work decoding;
+    float *latents; // of the whole batch
+} pass;
 
 typedef struct {
-    const pipeline *pipeline;
     const pumice_image_request *request;
     const diffusion_family *family;
-    latent_shape shape;
+    int colours;
+    arena pool;
+    adapted *adapters;
+    encoder_set encoders;
 
-    int side_count;
-    prompt_tokens tokens[SIDES];
-    stage encoders[SIDES], denoisers[SIDES], decoder;
-    runner *runners[ROLE_COUNT];
+    picture references[PUMICE_MAX_REFERENCES];
+    work prompts, referring, probing;
+    int pass_count;
+    pass passes[MAX_PASSES];
+    int work_count;
+    work *works[MAX_WORKS]; // in the order of their planning
 
     float *states[SIDES];
-    float *sigmas;
-    float *latents;  // of the whole batch
-    float *unguided; // the velocity under the negative prompt
+    float *reference_latents[PUMICE_MAX_REFERENCES];
+    projection preview;
     pumice_progress progress;
     double reported_at;
 } job;
 
 // Every stage is planned before the first runs, so that a bad file or size costs no time.
-job job_plan(const pipeline *p, const pumice_image_request *request, error *err);
+job *job_plan(const pipeline *p, const pumice_image_request *request, error *err);
 void job_free(job *j);
+
+// These tell the caller, who may cancel.
+void job_begin(job *j, pumice_stage which, int picture_index, int total, error *err);
+void job_report(job *j, int done, error *err);
+
+// Fails with "NaN or infinity from " and `source`.
+void require_finite(const float *values, size_t count, const char *source, error *err);
+
+// sample.c: replaces each of the pass's latents, which hold what it starts from, if anything.
+void job_sample(job *j, pass *p, error *err);

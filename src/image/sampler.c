@@ -73,7 +73,7 @@ static void heun(solver *s, error *err) {
     }
     float *end = s->scratch, *end_clean = s->other;
     descend(s, end, s->to);
-    s->job->denoise(s->job->context, end, (float)s->to, s->step, end_clean, err);
+    s->job->denoise(s->job->context, end, (float)s->to, s->step, end_clean, NULL, err);
     mix(s, s->x, 0.5, s->x, 0.5, end);
     mix(s, end, 1, end, -1, end_clean);
     mix(s, s->x, 1, s->x, (s->to - s->from) / (2 * s->to), end);
@@ -168,17 +168,13 @@ void sampler_run(const char *name, const sampling *job, float *x, error *err) {
                 .other = buffers + job->count,
                 .scratch = buffers + 2 * job->count};
 
-    // A latent at sigma is (1 - sigma) picture + sigma noise, and the picture starts as zero.
-    for (size_t i = 0; i < job->count; i++)
-        x[i] *= job->sigmas[0];
-
     for (; s.step < job->steps && !failed(err); s.step++) {
         s.from = job->sigmas[s.step];
         s.to = job->sigmas[s.step + 1];
         float *last_clean = s.clean;
         s.clean = s.other;
         s.other = last_clean;
-        job->denoise(job->context, x, (float)s.from, s.step, s.clean, err);
+        job->denoise(job->context, x, (float)s.from, s.step, s.clean, NULL, err);
         if (!failed(err))
             row->step(&s, err);
         if (!failed(err) && job->step_done)

@@ -1,12 +1,14 @@
 // The noise levels that a sampler walks down.
 #pragma once
 
-#include "base/error.h"
+#include "models/model.h"
 
 typedef struct {
     int steps;
     float shift; // s in s t / (1 + (s - 1) t); a "mu" is its logarithm
     int tokens;  // of the picture, for schedules that depend on its size
+    noising noising;
+    float last_sigma; // 0, or the level above 0 that the schedule is stretched to end on
 } schedule_options;
 
 // Returns the scheduler's own spelling of `name`; an error lists those that there are.

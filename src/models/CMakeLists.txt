@@ -1,1 +1,1 @@
-pumice_layer(models USES graph)
+pumice_layer(models USES graph tokens)

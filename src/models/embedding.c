@@ -2,13 +2,21 @@
 
 #include <math.h>
 
-void embed_timestep(float timestep, float values[TIME_WIDTH]) {
-    enum { HALF = TIME_WIDTH / 2 };
-    for (int j = 0; j < HALF; j++) {
-        double angle = timestep * pow(10000, -(double)j / HALF);
+void embed_timestep(float timestep, int width, float *values) {
+    int half = width / 2;
+    for (int j = 0; j < half; j++) {
+        double angle = timestep * pow(10000, -(double)j / half);
         values[j] = (float)cos(angle);
-        values[HALF + j] = (float)sin(angle);
+        values[half + j] = (float)sin(angle);
     }
+}
+
+tensor constant_timestep(graph *g, float timestep, int width) {
+    float *values;
+    tensor embedding = constant(g, 1, width, &values);
+    if (values)
+        embed_timestep(timestep, width, values);
+    return embedding;
 }
 
 static void fill_axis(float *table, int head_size, const token_run *run, int axis, int span,
@@ -16,8 +24,9 @@ static void fill_axis(float *table, int head_size, const token_run *run, int axi
     for (int j = 0; j < span; j += 2) {
         double frequency = pow(theta, -(double)j / span);
         for (int i = 0; i < run->count; i++) {
-            int position = run->origin[axis] + i / run->cols * run->down[axis] +
-                           i % run->cols * run->across[axis];
+            int line = i / run->cols, place = i % run->cols;
+            double position =
+                run->origin[axis] + line * run->down[axis] + place * run->across[axis];
             float *pair = table + (size_t)i * head_size + j;
             pair[0] = (float)cos(position * frequency);
             pair[1] = (float)sin(position * frequency);

@@ -5,7 +5,9 @@
 
 enum { TIME_WIDTH = 256, MAX_AXES = 4 };
 
-void embed_timestep(float timestep, float values[TIME_WIDTH]);
+// Cosines, then sines.
+void embed_timestep(float timestep, int width, float *values);
+tensor constant_timestep(graph *g, float timestep, int width);
 
 // A head's channels are cut into one span for each axis of a token's position.
 typedef struct {
@@ -16,7 +18,7 @@ typedef struct {
 // Token i of a run is at origin + (i / cols) * down + (i % cols) * across.
 typedef struct {
     int count, cols;
-    int origin[MAX_AXES], down[MAX_AXES], across[MAX_AXES];
+    double origin[MAX_AXES], down[MAX_AXES], across[MAX_AXES];
 } token_run;
 
 // The table that the RoPE words take, for runs of tokens that follow each other.

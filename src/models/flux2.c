@@ -1,10 +1,11 @@
 // FLUX.2 Klein: blocks with a stream each for text and picture, then blocks with one for both.
+#include <math.h>
 #include <string.h>
 
 #include "models/embedding.h"
-#include "models/model.h"
+#include "models/qwen3.h"
 
-enum { HEAD_SIZE = 128 };
+enum { HEAD_SIZE = 128, CELL_PIXELS = 16 };
 enum { SHIFT, SCALE, GATE, PARTS }; // of a branch's modulation
 static const float EPS = 1e-6F;
 static const rope_axes AXES = {{32, 32, 32, 32}, 2000};
@@ -33,13 +34,6 @@ static tensor placed(tensor heads, scope norm, tensor angles) {
     return rope_pairs(head_norm(heads, norm, HEAD_SIZE, EPS), angles);
 }
 
-// The first half of the matrix's rows gates the second.
-static tensor swiglu(tensor x, tensor matrix) {
-    int half = matrix->rows / 2;
-    tensor gate = silu(product(x, rows_of(matrix, 0, half)));
-    return mul(gate, product(x, rows_of(matrix, half, matrix->rows - half)));
-}
-
 typedef struct {
     tensor q, k, v;
 } projections;
@@ -56,92 +50,150 @@ static void update(scope w, stream *s, tensor heads) {
     tensor x = add(s->x, mul(linear(heads, at(w, s->names->out)), attention_mod[GATE]));
 
     scope mlp = at(w, s->names->mlp);
-    tensor hidden = swiglu(modulated(x, mlp_mod), weight_matrix(mlp, "linear_in.weight"));
+    tensor hidden = swiglu_fused(modulated(x, mlp_mod), weight_matrix(mlp, "linear_in.weight"));
     s->x = add(x, mul(linear(hidden, at(mlp, "linear_out")), mlp_mod[GATE]));
 }
 
-static void double_block(scope w, stream *text, stream *image) {
-    projections t = project(w, text), i = project(w, image);
-    tensor heads =
-        attention(join_rows(t.q, i.q), join_rows(t.k, i.k), join_rows(t.v, i.v), HEAD_SIZE);
+// References that are cached attend only to each other, so nothing of them changes between steps.
+static tensor attend_with(projections p, const projections *cached) {
+    return cached ? attention(p.q, join_rows(p.k, cached->k), join_rows(p.v, cached->v), HEAD_SIZE)
+                  : attention(p.q, p.k, p.v, HEAD_SIZE);
+}
+
+static void double_block(scope w, stream *text, stream *image, stream *cached) {
+    projections t = project(w, text), i = project(w, image), c = {0};
+    if (cached) {
+        c = project(w, cached);
+        update(w, cached, attend_with(c, NULL));
+    }
+    projections both = {join_rows(t.q, i.q), join_rows(t.k, i.k), join_rows(t.v, i.v)};
+    tensor heads = attend_with(both, cached ? &c : NULL);
     int text_rows = text->x->rows;
     update(w, text, rows_of(heads, 0, text_rows));
     update(w, image, rows_of(heads, text_rows, image->x->rows));
 }
 
 // Attention and the MLP work side by side on one input.
-static tensor single_block(scope w, tensor x, const tensor *mod, tensor angles) {
-    tensor h = modulated(x, mod), matrix = weight_matrix(w, "to_qkv_mlp_proj.weight");
-    int width = x->cols;
-    tensor q = placed(product(h, rows_of(matrix, 0, width)), at(w, "norm_q"), angles);
-    tensor k = placed(product(h, rows_of(matrix, width, width)), at(w, "norm_k"), angles);
-    tensor v = product(h, rows_of(matrix, 2 * width, width));
-    tensor hidden = swiglu(h, rows_of(matrix, 3 * width, matrix->rows - 3 * width));
-    tensor both = join_cols(attention(q, k, v, HEAD_SIZE), hidden);
-    return add(x, mul(linear(both, at(w, "to_out")), mod[GATE]));
+static projections single_block(scope w, stream *s, const projections *cached) {
+    tensor h = modulated(s->x, s->mod.part), matrix = weight_matrix(w, "to_qkv_mlp_proj.weight");
+    int width = h->cols;
+    projections p = {placed(product(h, rows_of(matrix, 0, width)), at(w, "norm_q"), s->angles),
+                     placed(product(h, rows_of(matrix, width, width)), at(w, "norm_k"), s->angles),
+                     product(h, rows_of(matrix, 2 * width, width))};
+    tensor hidden = swiglu_fused(h, rows_of(matrix, 3 * width, matrix->rows - 3 * width));
+    tensor both = join_cols(attend_with(p, cached), hidden);
+    s->x = add(s->x, mul(linear(both, at(w, "to_out")), s->mod.part[GATE]));
+    return p;
+}
+
+static tensor embed_time(scope w, tensor time) {
+    w = at(w, "time_guidance_embed.timestep_embedder");
+    return silu(linear(silu(linear(time, at(w, "linear_1"))), at(w, "linear_2")));
+}
+
+// The text, the picture, then reference k at 10 k on the first axis.
+static tensor place_tokens(graph *g, const diffusion_inputs *in) {
+    token_run places[2 + PUMICE_MAX_REFERENCES] = {{in->text.rows->rows, 1, .down = {0, 0, 0, 1}}};
+    for (int k = 0; k <= in->referring.count; k++) {
+        token_grid grid = k ? in->references[k - 1].grid : in->grid;
+        places[1 + k] = (token_run){grid.rows * grid.cols, grid.cols, .origin = {10 * k},
+                                    .down = {0, 1}, .across = {0, 0, 1}};
+    }
+    return rope_angles(g, AXES, places, 2 + in->referring.count);
+}
+
+static stream image_stream(scope w, tensor tokens, tensor angles, tensor time) {
+    return (stream){&IMAGE, linear(tokens, at(w, "x_embedder")), angles,
+                    chunk(linear(time, at(w, "double_stream_modulation_img.linear")), 2 * PARTS)};
 }
 
 static tensor velocity(scope w, diffusion_inputs in) {
     if (has(w, "time_guidance_embed.guidance_embedder.linear_1.weight"))
         fail(w.graph->err, "this is FLUX.2 dev, which is not implemented; FLUX.2 Klein is");
-    scope embedder = at(w, "time_guidance_embed.timestep_embedder");
-    tensor time =
-        silu(linear(silu(linear(in.time, at(embedder, "linear_1"))), at(embedder, "linear_2")));
+    tensor references = NULL;
+    for (int k = 0; k < in.referring.count; k++)
+        references = k ? join_rows(references, in.references[k].tokens) : in.references[k].tokens;
+    bool is_cached = references && in.variant->caches_references;
+    tensor tokens = references && !is_cached ? join_rows(in.tokens, references) : in.tokens;
 
-    int text_rows = in.text->rows, image_rows = in.tokens->rows;
-    const token_run places[] = {
-        {text_rows, 1, .down = {0, 0, 0, 1}},
-        {image_rows, in.grid.cols, .down = {0, 1}, .across = {0, 0, 1}},
-    };
-    tensor angles = rope_angles(w.graph, AXES, places, COUNT(places));
-
-    stream text = {&TEXT, linear(in.text, at(w, "context_embedder")), rows_of(angles, 0, text_rows),
+    int text_rows = in.text.rows->rows, rows = text_rows + tokens->rows;
+    tensor time = embed_time(w, in.time), angles = place_tokens(w.graph, &in);
+    stream text = {&TEXT, linear(in.text.rows, at(w, "context_embedder")),
+                   rows_of(angles, 0, text_rows),
                    chunk(linear(time, at(w, "double_stream_modulation_txt.linear")), 2 * PARTS)};
-    stream image = {&IMAGE, linear(in.tokens, at(w, "x_embedder")),
-                    rows_of(angles, text_rows, image_rows),
-                    chunk(linear(time, at(w, "double_stream_modulation_img.linear")), 2 * PARTS)};
+    stream image = image_stream(w, tokens, rows_of(angles, text_rows, tokens->rows), time);
+    tensor no_time = embed_time(w, constant_timestep(w.graph, 0, TIME_WIDTH));
+    stream cached = {0};
+    if (is_cached)
+        cached = image_stream(w, references, rows_of(angles, rows, references->rows), no_time);
     for (int i = 0, n = count_of(w, "transformer_blocks"); i < n; i++)
-        double_block(at_index(w, "transformer_blocks", i), &text, &image);
+        double_block(at_index(w, "transformer_blocks", i), &text, &image,
+                     is_cached ? &cached : NULL);
 
-    tensor x = join_rows(text.x, image.x);
-    chunks mod = chunk(linear(time, at(w, "single_stream_modulation.linear")), PARTS);
-    for (int i = 0, n = count_of(w, "single_transformer_blocks"); i < n; i++)
-        x = single_block(at(at_index(w, "single_transformer_blocks", i), "attn"), x, mod.part,
-                         angles);
+    scope modulation = at(w, "single_stream_modulation.linear");
+    stream both = {NULL, join_rows(text.x, image.x), rows_of(angles, 0, rows),
+                   chunk(linear(time, modulation), PARTS)};
+    cached.mod = chunk(linear(no_time, modulation), PARTS);
+    for (int i = 0, n = count_of(w, "single_transformer_blocks"); i < n; i++) {
+        scope block = at(at_index(w, "single_transformer_blocks", i), "attn");
+        projections c = is_cached ? single_block(block, &cached, NULL) : (projections){0};
+        single_block(block, &both, is_cached ? &c : NULL);
+    }
 
     const tensor final_mod[] = {[SHIFT] = linear(time, at(w, "norm_out.shift")),
                                 [SCALE] = linear(time, at(w, "norm_out.scale"))};
-    return linear(modulated(rows_of(x, text_rows, image_rows), final_mod), at(w, "proj_out"));
+    return linear(modulated(rows_of(both.x, text_rows, in.tokens->rows), final_mod),
+                  at(w, "proj_out"));
 }
 
-static float timestep(float sigma) {
-    return 1000 * sigma;
+static conditioning condition(const encoders *e, const prompt *p) {
+    static const qwen3_reading reading = {
+        "<|im_start|>user\n", "<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n",
+        .length = 512,        .taps = {9, 18, 27},
+        .tap_count = 3,       .input = "context_embedder.weight"};
+    return qwen3_condition(e, p, &reading);
 }
 
-static bool is_base_name(const char *name) {
-    return strstr(name, "base") != NULL;
+// It shrinks to a megapixel, and loses what is left over from whole tokens.
+static picture prepare_reference(const picture *given, reference_options options, error *err) {
+    double scale = sqrt(1024.0 * 1024 / ((double)given->width * given->height));
+    scale = options.keeps_size ? 1 : MIN(scale, 1);
+    int width = (int)(given->width * scale), height = (int)(given->height * scale);
+    if (MIN(width, height) < CELL_PIXELS)
+        fail(err, "it would have a side of under %d pixels", CELL_PIXELS);
+    picture p = picture_resized(given, width, height, FILTER_LANCZOS, err);
+    picture_replace(
+        &p, picture_centre(&p, width - width % CELL_PIXELS, height - height % CELL_PIXELS, err));
+    return p;
+}
+
+static const model_variant *variant(const network *net, const char *name) {
+    static const model_variant distilled = {"FLUX.2 Klein", .steps = 4, .cfg_scale = 1,
+                                            .scheduler = "flux2", .shift = 1},
+                               kv = {"FLUX.2 Klein (KV)",  .steps = 4, .cfg_scale = 1,
+                                     .scheduler = "flux2", .shift = 1, .caches_references = true},
+                               base = {"FLUX.2 Klein (base)", .steps = 50, .cfg_scale = 4,
+                                       .scheduler = "flux2", .shift = 1};
+    (void)net;
+    return strstr(name, "base") ? &base : strstr(name, "9bkv") ? &kv : &distilled;
 }
 
 const diffusion_family flux2_klein_family = {
     .arch = ARCH_FLUX2,
     .name = "FLUX.2 Klein",
-    .velocity = velocity,
-    .timestep = timestep,
+    .width_matrix = "context_embedder.weight",
     .main_stack = "single_transformer_blocks",
-    .text_input = "context_embedder.weight",
-    .text_before = "<|im_start|>user\n",
-    .text_after = "<|im_end|>\n<|im_start|>assistant\n<think>\n\n</think>\n\n",
-    .text_length = 512,
-    .taps = {9, 18, 27},
-    .tap_count = 3,
-    .channels = 128,
-    .patch = 1,
-    .cell_pixels = 16,
-    .vae_name = "the FLUX.2 autoencoder (flux2-vae.safetensors)",
-    .scheduler = "flux2",
+    .variant = variant,
+    .predict = velocity,
     .named_schedule_shift = 1,
     .is_shift_logarithm = true,
-    .distilled = {"FLUX.2 Klein", .steps = 4, .cfg_scale = 1, .shift = 1},
-    .base = {"FLUX.2 Klein (base)", .steps = 50, .cfg_scale = 4, .shift = 1},
-    .is_base_name = is_base_name,
+    .condition = condition,
+    .needs = ROLE_BIT(ROLE_TEXT_ENCODER),
+    .encoder_names = "Qwen3-4B, or Qwen3-8B for the 9B model",
+    .prepare_reference = prepare_reference,
+    .channels = 128,
+    .patch = 1,
+    .cell_pixels = CELL_PIXELS,
+    .vae = ARCH_KL_AUTOENCODER,
+    .vae_name = "the FLUX.2 autoencoder (flux2-vae.safetensors)",
 };

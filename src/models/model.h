@@ -1,58 +1,101 @@
 // The networks that pumice knows, and what the pipeline needs to know of each.
 #pragma once
 
-#include "graph/words.h"
+#include "models/conditioning.h"
 
-enum { MAX_TAPS = 3 };
-
-// A latent is `channels` planes of cells, and a token is `patch` x `patch` of its cells, channels
-// last.
+// A latent is `channels` planes of cells, and a token is `patch` x `patch` of its cells.
 typedef struct {
     int rows, cols; // of tokens
 } token_grid;
 
 typedef struct {
-    tensor tokens; // of the noisy picture, line by line
+    tensor tokens; // line by line; an image, to a convolutional model
     token_grid grid;
-    tensor text; // the encoder's states
-    tensor time; // the embedding of the family's timestep
-} diffusion_inputs;
+} latent_tokens;
 
 typedef struct {
     const char *name;
     int steps;
     float cfg_scale;
-    float shift; // of the published schedule
+    float guidance;        // of a model that has such an input; else 0
+    const char *scheduler; // NULL for "uniform"
+    const char *sampler;   // NULL for "euler"
+    // Of the published schedule: --flow-shift, which may depend on the picture's tokens, and the
+    // level above 0 that it is stretched to end on, if any.
+    float shift;
+    float (*shift_for)(int tokens);
+    float last_sigma;
+    const float *sigmas;    // NULL, or the `steps` + 1 levels that it was distilled for
+    bool caches_references; // they are modulated at time 0, and attend only to each other
 } model_variant;
 
-// One row for each kind of diffusion model.
+// Only the noisy picture and the times vary from step to step, and what depends on neither is
+// computed once.
+typedef struct {
+    tensor tokens;
+    token_grid grid;
+    conditioning text;
+    tensor time, next_time; // the embeddings of this step's timestep, and of that which it leads to
+    float guidance;
+    latent_tokens references[PUMICE_MAX_REFERENCES];
+    reference_options referring;
+    const model_variant *variant;
+} diffusion_inputs;
+
+// A flow model predicts noise minus picture.
+typedef enum { PREDICTS_FLOW, PREDICTS_NOISE, PREDICTS_V } prediction;
+
+typedef struct {
+    prediction predicts;
+    bool ends_in_pure_noise; // its training schedule has a zero terminal SNR
+} noising;
+
+// One row for each kind of diffusion model. A function that is NULL means what its comment says.
 typedef struct {
     architecture arch;
+    bool (*fits)(const network *net); // among the families of one architecture; NULL fits any
     const char *name;
-    tensor (*velocity)(scope w, diffusion_inputs in); // noise minus picture, as tokens
-    float (*timestep)(float sigma);
-    const char *main_stack; // its layers, to describe a file
+    const char *width_matrix, *main_stack; // its rows and its layers describe a file
+    // `name` is the file's, in lower-case letters and digits alone.
+    const model_variant *(*variant)(const network *net, const char *name);
 
-    const char *text_input; // the matrix that the encoder's states go into
-    const char *text_before, *text_after;
-    int text_length;               // shorter prompts are padded to it
-    int taps[MAX_TAPS], tap_count; // of an encoder of FULL_ENCODER_LAYERS
+    tensor (*predict)(scope w, diffusion_inputs in); // as tokens
+    noising (*noising_of)(const network *net);       // NULL for a flow model
+    int (*time_width)(const network *net);           // NULL for TIME_WIDTH
+    bool counts_time_backwards;
+    float named_schedule_shift; // what a schedule that the user names is shifted by; 0 for `shift`
+    bool is_shift_logarithm;    // --flow-shift gives mu
+
+    conditioning (*condition)(const encoders *e, const prompt *p);
+    unsigned needs, may_use; // encoders, as ROLE_BIT
+    const char *encoder_names;
+
+    // The picture that the VAE and the encoders are shown; its sides are whole tokens. NULL for a
+    // model that takes no references.
+    picture (*prepare_reference)(const picture *given, reference_options options, error *err);
+    const char *reference_presets; // separated by spaces; may be NULL
 
     int channels, patch, cell_pixels;
+    int side_multiple;     // of a picture, if it is more than a token's pixels
+    bool is_channel_first; // a token is (channel, dy, dx), not (dy, dx, channel)
+    bool is_convolutional;
+    architecture vae;
+    float latent_scale; // where the VAE's file does not say; 0 for the usual one
     const char *vae_name;
-
-    const char *scheduler;
-    float named_schedule_shift; // what a schedule that the user names is shifted by
-    bool is_shift_logarithm;    // --flow-shift gives mu
-    // The header cannot tell the two apart, so the file's name does.
-    model_variant distilled, base;
-    bool (*is_base_name)(const char *letters_and_digits);
 } diffusion_family;
 
-extern const diffusion_family z_image_family, flux2_klein_family;
+#define ROLE_BIT(role) (1U << (role))
+
+extern const diffusion_family z_image_family, flux2_klein_family, flux1_family, flux3_family,
+    krea2_family, qwen_image_family, sdxl_family, sd1_family;
 
 const diffusion_family *family_of(const network *diffusion);
-const model_variant *variant_of(const diffusion_family *family, const char *path);
+const model_variant *variant_of(const network *diffusion);
+noising noising_of(const network *diffusion);
+
+static inline int side_multiple_of(const diffusion_family *family) {
+    return MAX(family->side_multiple, family->cell_pixels * family->patch);
+}
 
 // As in "Z-Image, width 3840, 30 layers".
 void describe_network(const network *net, char *text, size_t size);

@@ -41,6 +41,34 @@ tensor qwen3_states(scope w, tensor embeddings, int valid_rows, const int *taps,
     return states;
 }
 
+conditioning qwen3_condition(const encoders *e, const prompt *p, const qwen3_reading *reading) {
+    graph *g = e->llm.w.graph;
+    const weight *input = network_weight(e->diffusion, reading->input);
+    const weight *table = token_embeddings(e->llm.net, g->err);
+    int count = reading->tap_count, width = input ? input->cols / count : 0;
+    if (table && input && input->cols != (int64_t)table->cols * count)
+        fail(g->err, "wrong text encoder: %s expects a width of %d, and %s has %d; get %s",
+             e->diffusion->path, width, e->llm.net->path, table->cols,
+             width == 2560   ? "Qwen3-4B"
+             : width == 4096 ? "Qwen3-8B"
+                             : "the one it was trained with");
+
+    int taps[MAX_TAPS], layers = network_count(e->llm.net, "layers");
+    for (int i = 0; i < count; i++)
+        taps[i] = layers >= reading->taps[count - 1]
+                      ? reading->taps[i]
+                      : MAX(reading->taps[i] * layers / FULL_ENCODER_LAYERS, 1);
+
+    prompt_tokens tokens = tokenize(&e->llm, reading->before, p, reading->after);
+    int32_t pad = tokenizer_added_id(e->llm.tokens, "<|endoftext|>");
+    if (tokens.count < reading->length && pad < 0)
+        fail(g->err, "the tokenizer lacks <|endoftext|>, with which the prompt is padded");
+    prompt_tokens all = padded_tokens(g, tokens, pad, reading->length);
+    tensor embeddings = embed_tokens(e->llm.w, "embed_tokens.weight", all.ids, all.count);
+    return (conditioning){qwen3_states(e->llm.w, embeddings, tokens.count, taps, count),
+                          .weights = all.weights};
+}
+
 static tensor mixer(scope layer_weights, tensor x, const token_batch *batch, int index) {
     (void)index;
     scope w = at(layer_weights, "self_attn");

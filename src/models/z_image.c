@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "models/embedding.h"
-#include "models/model.h"
+#include "models/qwen3.h"
 
 enum { HEAD_SIZE = 128, TOKEN_MULTIPLE = 32 };
 static const float EPS = 1e-5F, FINAL_EPS = 1e-6F;
@@ -55,7 +55,8 @@ static tensor padded(tensor x, scope w, const char *pad_name) {
 static tensor velocity(scope w, diffusion_inputs in) {
     tensor time =
         affine(silu(affine(in.time, at(w, "t_embedder.mlp.0"))), at(w, "t_embedder.mlp.2"));
-    tensor text = affine(rms_norm(in.text, at(w, "cap_embedder.0"), EPS), at(w, "cap_embedder.1"));
+    tensor text =
+        affine(rms_norm(in.text.rows, at(w, "cap_embedder.0"), EPS), at(w, "cap_embedder.1"));
     text = padded(text, w, "cap_pad_token");
     tensor image = padded(affine(in.tokens, at(w, "x_embedder")), w, "x_pad_token");
 
@@ -83,9 +84,11 @@ static tensor velocity(scope w, diffusion_inputs in) {
     return scaled(affine(x, at(w, "final_layer.linear")), -1);
 }
 
-// Its time runs the other way, which is also why its output is negated.
-static float timestep(float sigma) {
-    return 1000 * (1 - sigma);
+static conditioning condition(const encoders *e, const prompt *p) {
+    static const qwen3_reading reading = {"<|im_start|>user\n",
+                                          "<|im_end|>\n<|im_start|>assistant\n", .taps = {35},
+                                          .tap_count = 1, .input = "cap_embedder.1.weight"};
+    return qwen3_condition(e, p, &reading);
 }
 
 // The base model is published as plain "z_image", followed at most by its precision.
@@ -103,24 +106,28 @@ static bool is_base_name(const char *name) {
     return !*rest;
 }
 
+static const model_variant *variant(const network *net, const char *name) {
+    static const model_variant turbo = {"Z-Image Turbo", .steps = 8, .cfg_scale = 1, .shift = 3},
+                               base = {"Z-Image (base)", .steps = 50, .cfg_scale = 5, .shift = 6};
+    (void)net;
+    return is_base_name(name) ? &base : &turbo;
+}
+
 const diffusion_family z_image_family = {
     .arch = ARCH_Z_IMAGE,
     .name = "Z-Image",
-    .velocity = velocity,
-    .timestep = timestep,
+    .width_matrix = "cap_embedder.1.weight",
     .main_stack = "layers",
-    .text_input = "cap_embedder.1.weight",
-    .text_before = "<|im_start|>user\n",
-    .text_after = "<|im_end|>\n<|im_start|>assistant\n",
-    .taps = {35},
-    .tap_count = 1,
+    .variant = variant,
+    .predict = velocity,
+    .counts_time_backwards = true, // which is also why its output is negated
+    .named_schedule_shift = 3,
+    .condition = condition,
+    .needs = ROLE_BIT(ROLE_TEXT_ENCODER),
+    .encoder_names = "Qwen3-4B",
     .channels = 16,
     .patch = 2,
     .cell_pixels = 8,
+    .vae = ARCH_KL_AUTOENCODER,
     .vae_name = "the FLUX.1 autoencoder (ae.safetensors)",
-    .scheduler = "uniform",
-    .named_schedule_shift = 3,
-    .distilled = {"Z-Image Turbo", .steps = 8, .cfg_scale = 1, .shift = 3},
-    .base = {"Z-Image (base)", .steps = 50, .cfg_scale = 5, .shift = 6},
-    .is_base_name = is_base_name,
 };

@@ -1,1 +1,4 @@
 pumice_layer(weights USES base)
+
+file(GLOB name_tables CONFIGURE_DEPENDS names/*.c)
+target_sources(pumice_weights PRIVATE ${name_tables})

@@ -1,16 +1,28 @@
 // Model files of any format and naming, seen as networks of canonically named weights.
 #pragma once
 
-#include "base/error.h"
+#include "base/memory.h"
 #include "weights/types.h"
 
-typedef enum { ROLE_DIFFUSION, ROLE_TEXT_ENCODER, ROLE_VAE, ROLE_COUNT } network_role;
+// The first three are also the modules that can be placed. The rest go with the text encoder, which
+// as a role is a language model.
+typedef enum {
+    ROLE_DIFFUSION,
+    ROLE_TEXT_ENCODER,
+    ROLE_VAE,
+    ROLE_CLIP_L,
+    ROLE_CLIP_G,
+    ROLE_T5,
+    ROLE_VISION,
+    ROLE_COUNT,
+} network_role;
 
-// Canonical names are those of diffusers and transformers, with these changes:
-//   Z-Image         "all_x_embedder.2-1" is "x_embedder", "all_final_layer.2-1" is "final_layer".
-//   FLUX.2          "norm_out.linear" is cut into "norm_out.scale" and "norm_out.shift".
-//   Qwen3           no "model." in front: "embed_tokens", "layers.0.self_attn.q_proj".
-//   KL autoencoder  none. FLUX.2's has "bn.running_mean".
+enum { MODULE_COUNT = ROLE_VAE + 1 };
+
+// "diffusion model", "text encoder", "VAE", "CLIP-L encoder", ...
+const char *role_name(network_role role);
+
+// Canonical names are those of diffusers and transformers, but for what the tables in names/ say.
 // A fused matrix that diffusers keeps apart is cut into its rows, which copies nothing.
 // language.h has the names of language models.
 typedef enum {
@@ -24,6 +36,16 @@ typedef enum {
     ARCH_QWEN35,
     ARCH_QWEN35_MOE,
     ARCH_KL_AUTOENCODER,
+    ARCH_WAN_AUTOENCODER,
+    ARCH_FLUX1,
+    ARCH_FLUX3,
+    ARCH_KREA2,
+    ARCH_QWEN_IMAGE,
+    ARCH_UNET,
+    ARCH_CLIP_L,
+    ARCH_CLIP_G,
+    ARCH_T5,
+    ARCH_QWEN3_VISION,
     ARCH_COUNT,
 } architecture;
 
@@ -41,6 +63,7 @@ typedef struct {
     const uint8_t *bytes; // mapped, of any alignment; rows follow each other without gaps
     const float *scales;  // value = code * scale: NULL, or one for each row
     bool is_mapped;       // `bytes` lie in a file, so file_give_back may be used on them
+    const struct weight_delta *delta; // NULL, or what adapters add to it (adapters.h)
 } weight;
 
 static inline int64_t weight_bytes(const weight *w) {
@@ -66,6 +89,11 @@ const weight *network_weight(const network *net, const char *name);
 
 // How many of "<prefix>.0.", "<prefix>.1.", ... there are: the highest index, plus one.
 int network_count(const network *net, const char *prefix);
+
+// The weights of several networks as those of one, so that one graph can read them all. Each part's
+// names follow its prefix. Parts may be NULL; the first that is not gives the role and the file.
+network network_join(const network *const *parts, const char *const *prefixes, int count,
+                     arena *pool, error *err);
 
 // Opens a safetensors or GGUF file, any one of its shards, a shard index, a folder of one network
 // or a diffusers pipeline folder, and checks every header against its file's size. Errors name the

@@ -5,7 +5,7 @@
 
 #include "weights/stored.h"
 
-enum { MAX_PIECES = 3, MAX_MODULE_BYTES = 128 };
+enum { MAX_PIECES = 4, MAX_MODULE_BYTES = 128 };
 
 // What follows `pattern` and its dot at the start of `name`, or NULL. `number` may be NULL.
 const char *match_pattern(const char *pattern, const char *name, int *number);
@@ -26,8 +26,9 @@ typedef enum {
 typedef struct {
     name_kind kind;
     const char *leaf; // the part of the name after the module
-    int piece_count;  // canonical modules that share the rows equally
+    int piece_count;  // canonical modules that share the rows
     int last_rows;    // unless this is not 0: then the last has so many, and the others share
+    int extra_shares[MAX_PIECES]; // beyond the one that each has
     char pieces[MAX_PIECES][MAX_MODULE_BYTES];
 } translation;
 

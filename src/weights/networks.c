@@ -3,9 +3,22 @@
 #include <string.h>
 
 #include "base/log.h"
-#include "weights/naming.h"
+#include "weights/layouts.h"
 
-static const char *const role_plurals[ROLE_COUNT] = {"diffusion models", "text encoders", "VAEs"};
+const char *role_name(network_role role) {
+    static const char *const names[ROLE_COUNT] = {"diffusion model", "text encoder",   "VAE",
+                                                  "CLIP-L encoder",  "CLIP-G encoder", "T5 encoder",
+                                                  "vision tower"};
+    return names[role];
+}
+
+// The shares of the pieces before `end`.
+static int shares_before(const translation *found, int end) {
+    int shares = end;
+    for (int i = 0; i < end; i++)
+        shares += found->extra_shares[i];
+    return shares;
+}
 
 static weight cut_weight(weight whole, int piece, const translation *found, error *err) {
     if (found->piece_count == 1)
@@ -14,14 +27,16 @@ static weight cut_weight(weight whole, int piece, const translation *found, erro
     int unit = is_vector ? value_types[whole.type].block_values : 1;
     int shared = (is_vector ? whole.cols : whole.rows) - found->last_rows;
     int sharers = found->piece_count - (found->last_rows > 0);
-    if (shared <= 0 || shared % (sharers * unit) || found->last_rows % unit) {
+    int shares = shares_before(found, sharers);
+    if (shared <= 0 || shared % (shares * unit) || found->last_rows % unit) {
         fail(err, "tensor %s is %s, which does not divide into its %d parts", whole.stored_name,
              print_shape(whole.rank, whole.shape).text, found->piece_count);
         return whole;
     }
-    int first = piece * (shared / sharers);
+    int first = shares_before(found, piece) * (shared / shares);
     weight part = whole;
-    part.shape[0] = piece < sharers ? shared / sharers : found->last_rows;
+    part.shape[0] =
+        piece < sharers ? (1 + found->extra_shares[piece]) * (shared / shares) : found->last_rows;
     *(is_vector ? &part.cols : &part.rows) = (int)part.shape[0];
     part.bytes += type_bytes(part.type, (int64_t)first * (is_vector ? 1 : part.cols));
     if (part.scales && !is_vector)
@@ -30,11 +45,11 @@ static weight cut_weight(weight whole, int piece, const translation *found, erro
 }
 
 // ".weight", ".bias", "" for a tensor that stands alone, or NULL if it is none of these.
-static const char *canonical_suffix(const translation *found, const char *name) {
+static const char *canonical_suffix(const translation *found, architecture arch) {
     if (found->kind != NAME_MODULE)
         return found->kind == NAME_TENSOR && !*found->leaf ? "" : NULL;
-    if (is_weight_leaf(found->leaf) ||
-        (strcmp(found->leaf, "scale") == 0 && strstr(name, "_norm.scale")))
+    const char *gain_leaf = naming_of(arch)->gain_leaf;
+    if (is_weight_leaf(found->leaf) || (gain_leaf && strcmp(found->leaf, gain_leaf) == 0))
         return ".weight";
     return strcmp(found->leaf, "bias") == 0 ? ".bias" : NULL;
 }
@@ -50,7 +65,7 @@ static void refuse_stray(const tensor_set *set, const char *name, const translat
 
 void add_weights(weight_list *weights, location at, const stored_tensor *tensor,
                  const translation *found, arena *pool, error *err) {
-    const char *name = tensor->listed.name, *suffix = canonical_suffix(found, name);
+    const char *name = tensor->listed.name, *suffix = canonical_suffix(found, at.arch);
     if (!suffix) {
         refuse_stray(at.set, name, found, err);
         return;
@@ -65,6 +80,8 @@ void add_weights(weight_list *weights, location at, const stored_tensor *tensor,
             return;
         *part = cut_weight(whole, i, found, err);
         part->name = arena_format(pool, err, "%s%s", found->pieces[i], suffix);
+        if (naming_of(at.arch)->rearrange && !failed(err))
+            naming_of(at.arch)->rearrange(part, at.set, pool, err);
     }
 }
 
@@ -110,6 +127,8 @@ static void build_network(checkpoint *file, location at, error *err) {
     }
 
     file->networks[role_of(at.arch)] = finish_network(file, at, list, err);
+    if (naming_of(at.arch)->check && !failed(err))
+        naming_of(at.arch)->check(&file->networks[role_of(at.arch)], err);
     error_prefix(err, "%s", at.set->path);
 }
 
@@ -117,35 +136,40 @@ static void build_network(checkpoint *file, location at, error *err) {
 static void consider(location *best, location next, error *problem) {
     if (best->set && best->set->precedence < next.set->precedence)
         return;
-    const char *plural = role_plurals[role_of(next.arch)];
+    const char *role = role_name(role_of(next.arch));
     if (!best->set || next.set->precedence < best->set->precedence) {
         *best = next;
         *problem = (error){0};
     } else if (best->set == next.set) {
-        fail(problem, "%s holds two %s, under \"%s\" and \"%s\"", next.set->path, plural,
+        fail(problem, "%s holds two %ss, under \"%s\" and \"%s\"", next.set->path, role,
              best->prefix, next.prefix);
     } else {
-        fail(problem, "the folder holds two %s, %s and %s; name one of them", plural,
+        fail(problem, "the folder holds two %ss, %s and %s; name one of them", role,
              best->set->path, next.set->path);
     }
 }
 
 static void locate(checkpoint *file, tensor_set *set, architecture arch, location *best,
                    error *err) {
-    const char *first = NULL;
-    for (size_t i = 0; i < set->tensors.count && !failed(err); i++) {
+    enum { MOST_PREFIXES = 4 };
+    const char *seen[MOST_PREFIXES];
+    int seen_count = 0;
+    for (size_t i = 0; i < set->tensors.count && seen_count < MOST_PREFIXES; i++) {
         const char *name = set->tensors.items[i].listed.name;
         int length = marker_prefix(arch, name);
-        if (length < 0 || (first && strncmp(first, name, (size_t)length) == 0 && !first[length]))
+        bool is_new = length >= 0;
+        for (int j = 0; j < seen_count && is_new; j++)
+            is_new = strncmp(seen[j], name, (size_t)length) != 0 || seen[j][length];
+        if (!is_new)
             continue;
-        if (!first && impostor_of(set, arch, &file->pool, err))
+        if (!seen_count && impostor_of(set, arch, &file->pool, err))
             return;
-        const char *prefix = arena_text(&file->pool, name, (size_t)length, err);
-        if (prefix)
+        const char *prefix = seen[seen_count++] =
+            arena_text(&file->pool, name, (size_t)length, err);
+        if (!prefix)
+            return;
+        if (!naming_of(arch)->is_meant || naming_of(arch)->is_meant(set, prefix))
             consider(best, (location){set, arch, prefix}, &file->problems[role_of(arch)]);
-        if (first)
-            return;
-        first = prefix;
     }
 }
 
@@ -190,10 +214,12 @@ void find_networks(checkpoint *file, error *err) {
         return;
 
     if (!places[ROLE_DIFFUSION].set) {
-        // The VAE inside an SDXL or FLUX.1 checkpoint must not hide what the checkpoint is.
+        bool has_any = false;
+        for (network_role role = 0; role < ROLE_COUNT; role++)
+            has_any = has_any || places[role].set;
+        // The VAE inside a checkpoint of another kind must not hide what the checkpoint is.
         lookalike guess = guess_checkpoint(file, err);
-        if (guess.role == ROLE_DIFFUSION ||
-            (!places[ROLE_TEXT_ENCODER].set && !places[ROLE_VAE].set)) {
+        if (guess.role == ROLE_DIFFUSION || !has_any) {
             file->guess = guess.description;
             memset(file->problems, 0, sizeof file->problems);
             return;

@@ -316,7 +316,7 @@ static void read_pipeline(checkpoint *file, const char *folder, error *err) {
             found += is_found[i];
         }
         // Files at the top of a whole pipeline repeat its components.
-        if (found >= ROLE_COUNT || read_folder(file, folder, false, tests[t], err) > 0)
+        if (found >= MODULE_COUNT || read_folder(file, folder, false, tests[t], err) > 0)
             break;
     }
     if (file->sets.count == 0)

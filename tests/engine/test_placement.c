@@ -37,7 +37,7 @@ static void spellings_share_one_device(void **state) {
     (void)state;
     placement p = must_open((pumice_device_options){.backend = " CPU ,, Text_Encoder = cp,vae=c"});
     assert_int_equal(p.device_count, 1);
-    for (int role = 0; role < ROLE_COUNT; role++) {
+    for (int role = 0; role < MODULE_COUNT; role++) {
         assert_int_equal(p.of[role].device_count, 1);
         assert_ptr_equal(p.of[role].devices[0], p.of[role].host);
         assert_int_equal(p.of[role].waits, WAIT_ANYWHERE);

@@ -27,7 +27,8 @@ static double deviation_at(double sigma) {
 }
 
 static void denoise(void *context, const float *x, float sigma, int step, float *clean,
-                    error *err) {
+                    float *unguided, error *err) {
+    assert_null(unguided);
     tally *counts = context;
     assert_int_equal(step, counts->steps_done);
     if (++counts->calls == counts->failing_call)
@@ -53,9 +54,11 @@ static outcome run_until(const char *name, const float *sigmas, int steps, float
                          int failing_call) {
     outcome o = {.counts.failing_call = failing_call};
     sampling job = {
-        denoise, step_done, &o.counts, sigmas, steps, eta, noise_create("cuda", 7, &o.err), VALUES};
+        denoise,        step_done, &o.counts, sigmas, steps, eta, noise_create("cuda", 7, &o.err),
+        .count = VALUES};
     noise_fill(job.noise, o.noise, VALUES);
     memcpy(o.x, o.noise, sizeof o.x);
+    noising_mix(job.noising, NULL, sigmas[0], o.x, VALUES);
     sampler_run(name, &job, o.x, &o.err);
     free(job.noise);
     return o;

@@ -29,13 +29,13 @@ static void the_models_own_schedules_have_their_known_values(void **state) {
         schedule_options options;
         double levels[8];
     } cases[] = {
-        {"uniform", {8, 3, 0}, {1, .9545, .9000, .8333, .7500, .6429, .5000, .3000}},
-        {"simple", {8, 3, 0}, {1, .9545, .9000, .8333, .7500, .6429, .5000, .3000}},
-        {"discrete", {8, 3, 0}, {1, .9474, .8825, .8003, .6928, .5463, .3349, .0030}},
-        {"flux2", {4, NAN, 1024}, {1, .9581, .8840, .7175}},
-        {"flux2", {4, 7, 4096}, {1, .9674, .9081, .7672}},
+        {"uniform", {8, 3, .tokens = 0}, {1, .9545, .9000, .8333, .7500, .6429, .5000, .3000}},
+        {"simple", {8, 3, .tokens = 0}, {1, .9545, .9000, .8333, .7500, .6429, .5000, .3000}},
+        {"discrete", {8, 3, .tokens = 0}, {1, .9474, .8825, .8003, .6928, .5463, .3349, .0030}},
+        {"flux2", {4, NAN, .tokens = 1024}, {1, .9581, .8840, .7175}},
+        {"flux2", {4, 7, .tokens = 4096}, {1, .9674, .9081, .7672}},
         // Above 4300 tokens mu is 0.00016927 n + 0.45666666, here 1.54, whatever the steps.
-        {"flux2", {2, 1, 6400}, {1, .8235}},
+        {"flux2", {2, 1, .tokens = 6400}, {1, .8235}},
     };
     for (size_t i = 0; i < COUNT(cases); i++)
         check_levels(cases[i].name, cases[i].options, cases[i].levels, 6e-5);
@@ -57,8 +57,8 @@ static void unshifted_schedules_follow_their_definitions(void **state) {
         {"beta", 8, {1, .943, .824, .671, .501, .330, .177, .058}}, // from scipy.stats.beta.ppf
     };
     for (size_t i = 0; i < COUNT(cases); i++)
-        check_levels(cases[i].name, (schedule_options){cases[i].steps, 1, 0}, cases[i].levels,
-                     1e-5);
+        check_levels(cases[i].name, (schedule_options){cases[i].steps, 1, .tokens = 0},
+                     cases[i].levels, 1e-5);
 }
 
 static void every_schedule_falls_from_one_to_zero(void **state) {
@@ -83,7 +83,7 @@ static void every_schedule_falls_from_one_to_zero(void **state) {
 static void beta_drops_repeated_timesteps(void **state) {
     (void)state;
     float sigmas[PUMICE_MAX_STEPS + 1];
-    int steps = schedule_fill("beta", (schedule_options){500, 3, 0}, sigmas, &(error){0});
+    int steps = schedule_fill("beta", (schedule_options){500, 3, .tokens = 0}, sigmas, &(error){0});
     assert_in_range(steps, 400, 499);
     for (int i = 0; i < steps; i++)
         assert_true(sigmas[i] > sigmas[i + 1]);
@@ -96,12 +96,12 @@ static void bad_options_are_named(void **state) {
         schedule_options options;
         const char *message;
     } cases[] = {
-        {"AYS", {4, 3, 0}, "\"AYS\" is not built yet; choose from uniform, discrete"},
-        {"smooth", {4, 3, 0}, "\"smooth\" is unknown"},
-        {"simple", {0, 3, 0}, "steps"},
+        {"AYS", {4, 3, .tokens = 0}, "\"AYS\" is not built yet; choose from uniform, discrete"},
+        {"smooth", {4, 3, .tokens = 0}, "\"smooth\" is unknown"},
+        {"simple", {0, 3, .tokens = 0}, "steps"},
         {"simple", {PUMICE_MAX_STEPS + 1, 3, 0}, "steps"},
-        {"simple", {4, 0, 0}, "flow shift"},
-        {"simple", {4, INFINITY, 0}, "flow shift"},
+        {"simple", {4, 0, .tokens = 0}, "flow shift"},
+        {"simple", {4, INFINITY, .tokens = 0}, "flow shift"},
     };
     for (size_t i = 0; i < COUNT(cases); i++) {
         float sigmas[5];
@@ -124,10 +124,10 @@ static void users_sigmas_are_checked(void **state) {
         {{1, 0}, 2, NULL},
         {{1}, 1, "needs 2 to"},
         {{14.6F, 1, 0}, 3, "sigma 1 is 14.6"},
-        {{1, NAN, 0}, 3, "sigma 2 is"},
+        {{1, NAN, .tokens = 0}, 3, "sigma 2 is"},
         {{1, -0.5F}, 2, "between 0 and 1"},
         {{0.5F, 0.7F, 0}, 3, "must not rise"},
-        {{1, 0, 0}, 3, "only the last"},
+        {{1, 0, .tokens = 0}, 3, "only the last"},
         {{1, 1}, 2, "nothing but noise"},
     };
     for (size_t i = 0; i < COUNT(cases); i++) {

@@ -1,4 +1,4 @@
-#include "image/prompt.h"
+#include "tokens/prompt.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -11,7 +11,7 @@
 #include <string.h>
 
 #include "base/random.h"
-#include "image/prompt.h"
+#include "tokens/prompt.h"
 
 static int open_tokenizer(void **state) {
     *state = tokenizer_open(NULL, NULL, &(error){0});

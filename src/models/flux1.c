@@ -1,0 +1,3 @@
+#include "models/model.h"
+
+const diffusion_family flux1_family = {.arch = ARCH_FLUX1};

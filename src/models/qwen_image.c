@@ -1,0 +1,3 @@
+#include "models/model.h"
+
+const diffusion_family qwen_image_family = {.arch = ARCH_QWEN_IMAGE};

@@ -1,0 +1,3 @@
+#include "weights/layouts.h"
+
+const naming flux1_naming = {.role = ROLE_DIFFUSION};

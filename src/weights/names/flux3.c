@@ -1,0 +1,3 @@
+#include "weights/layouts.h"
+
+const naming flux3_naming = {.role = ROLE_DIFFUSION};

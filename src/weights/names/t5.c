@@ -1,0 +1,3 @@
+#include "weights/layouts.h"
+
+const naming t5_naming = {.role = ROLE_T5};

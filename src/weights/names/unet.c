@@ -1,0 +1,3 @@
+#include "weights/layouts.h"
+
+const naming unet_naming = {.role = ROLE_DIFFUSION};
