@@ -10,8 +10,8 @@ import pytest
 from oracles.containers import write_gguf, write_safetensors
 from oracles.files import gguf_metadata, hollow, write_family
 from oracles.networks import PUBLISHED
-from programs import BUILD, succeed
-from shim import REQUEST, TINY, draw_rightly, environment, needs_shim, tiny_files
+from programs import BUILD, read_picture, run, succeed
+from shim import REQUEST, TINY, assert_right, draw_rightly, environment, needs_shim, tiny_files
 
 pytestmark = needs_shim
 
@@ -87,11 +87,14 @@ def test_a_model_split_over_two_devices(deep_files, second):
 
 
 @pytest.mark.skipif(not SWIFTSHADER.exists(), reason="only Debian's SwiftShader is set up")
-def test_swiftshader_runs_the_plain_tier(files):
-    # It compiles every branch that a specialization constant rules out, which takes many minutes.
-    outcome = draw_rightly(files, *VULKAN, "--tier", "plain", driver=SWIFTSHADER, fold=1)
-    assert "SwiftShader" in outcome.log
-    assert outcome.warnings == []
+def test_swiftshader_runs_the_plain_tier(files, tmp_path):
+    env = environment() | {"VK_DRIVER_FILES": str(SWIFTSHADER)}  # and no shim
+    flags = [*files.flags(), *REQUEST.flags(), *VULKAN, "--tier", "plain"]
+    result = run(BUILD / "pumice", "image", *flags, "-o", tmp_path / "picture.png", env=env)
+    log = result.stdout + result.stderr
+    assert result.returncode == 0 and re.search(r"SwiftShader.*, plain kernels", log), log
+    assert "[WARN" not in log
+    assert_right(read_picture(tmp_path / "picture.png"), files)
 
 
 @pytest.fixture(scope="module")

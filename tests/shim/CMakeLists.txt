@@ -1,7 +1,6 @@
 # The driver that shim.h describes, and its manifest shim.json.
 pkg_check_modules(jansson REQUIRED QUIET IMPORTED_TARGET jansson)
 find_package(Threads REQUIRED)
-find_program(SPIRV_OPT spirv-opt HINTS "${PUMICE_VULKAN_TOOLS}/bin" REQUIRED)
 set(generated "${PROJECT_BINARY_DIR}/src/device/generated")
 
 add_library(shim MODULE driver.c faults.c memory.c objects.c physical.c pipelines.c profiles.c
@@ -10,7 +9,7 @@ set_target_properties(shim PROPERTIES C_VISIBILITY_PRESET hidden
                                       LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
 target_include_directories(shim PRIVATE "${PROJECT_SOURCE_DIR}/src")
 target_include_directories(shim SYSTEM PRIVATE "${generated}/headers")
-target_compile_definitions(shim PRIVATE SHADER_FOLDER="${generated}" SPIRV_OPT="${SPIRV_OPT}")
+target_compile_definitions(shim PRIVATE SHADER_FOLDER="${generated}")
 target_link_libraries(shim PRIVATE PkgConfig::jansson Threads::Threads ${CMAKE_DL_LIBS})
 # The loader opens and closes a driver several times, and the counts must last.
 target_link_options(shim PRIVATE -Wl,-z,nodelete)

@@ -83,19 +83,20 @@ VkResult next_call(call_kind kind, logical_device *d) {
     return f->kind->result;
 }
 
-// The build leaves each shader's words in a file of its name, as a C initialiser.
+// The build leaves each shader's words in a file of its name, as a C initialiser. Only the
+// functions are compared, since pumice may have written its constants into what comes before them.
 static bool is_shader(const char *name, int length, const VkShaderModuleCreateInfo *code) {
     char path[4096], word[16];
     snprintf(path, sizeof path, "%s/%.*s.inc", SHADER_FOLDER, length, name);
     FILE *file = fopen(path, "r");
     if (!file)
         shim_stop("there is no shader called \"%.*s\"", length, name);
-    size_t count = code->codeSize / sizeof *code->pCode, same = 0;
-    while (same < count && fscanf(file, "%*[{, \n]%15[0-9a-fx]", word) == 1 &&
-           strtoul(word, NULL, 16) == code->pCode[same])
-        same++;
+    size_t count = code->codeSize / sizeof *code->pCode;
+    size_t start = first_function(code->pCode), at = start;
+    while (at < count && fscanf(file, "%*[{, \n]%15[0-9a-fx]", word) == 1)
+        at = strtoul(word, NULL, 16) == code->pCode[at] ? at + 1 : start;
     fclose(file);
-    return same == count;
+    return at == count;
 }
 
 bool names_shader(const char *variable, const VkShaderModuleCreateInfo *code) {

@@ -28,24 +28,6 @@ void shim_DestroyShaderModule(VkDevice device, VkShaderModule module,
     real.DestroyShaderModule(device, module, allocator);
 }
 
-VkResult compile_pipeline(VkDevice device, VkPipelineCache cache,
-                          const VkComputePipelineCreateInfo *asked, VkPipeline *made) {
-    if (!getenv("PUMICE_SHIM_FOLD") || !asked->stage.pSpecializationInfo)
-        return real.CreateComputePipelines(device, cache, 1, asked, NULL, made);
-    spirv folded =
-        fold_constants(recall(asked->stage.module).code, asked->stage.pSpecializationInfo);
-    VkShaderModuleCreateInfo code = {VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
-                                     .codeSize = folded.bytes, .pCode = folded.words};
-    VkComputePipelineCreateInfo info = *asked;
-    VkResult result = real.CreateShaderModule(device, &code, NULL, &info.stage.module);
-    free(folded.words);
-    if (result != VK_SUCCESS)
-        return result;
-    result = real.CreateComputePipelines(device, cache, 1, &info, NULL, made);
-    real.DestroyShaderModule(device, info.stage.module, NULL);
-    return result;
-}
-
 static VkResult create_pipeline(VkDevice device, VkPipelineCache cache,
                                 const VkComputePipelineCreateInfo *info, VkPipeline *made) {
     *made = VK_NULL_HANDLE;

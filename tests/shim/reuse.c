@@ -60,7 +60,7 @@ VkResult provide_pipeline(VkDevice device, VkPipelineCache cache,
     if (*made)
         return VK_SUCCESS;
 
-    VkResult result = compile_pipeline(device, cache, info, made);
+    VkResult result = real.CreateComputePipelines(device, cache, 1, info, NULL, made);
     if (result != VK_SUCCESS || !reuses_objects)
         return result;
     pthread_mutex_lock(&shim_lock);

@@ -6,8 +6,7 @@
 // PUMICE_SHIM_DEVICES     A device for each name: lavapipe (the default), rx470, rx6950xt,
 //                         radeon890m, adreno830. "lavapipe,lavapipe" makes two.
 // PUMICE_SHIM_HEAP        Bytes, or a number and K, M or G. Shrinks a discrete card's own heaps,
-// and
-//                         every heap of other devices.
+//                         and every heap of other devices.
 // PUMICE_SHIM_ALLOCATION  Likewise, the largest allocation and buffer.
 // PUMICE_SHIM_FAIL        CALL:N[+][:ERROR] fails the Nth call, from 1; with + also all later ones.
 //                         CALL is allocation, pipeline or submit. ERROR is memory (the default),
@@ -15,7 +14,6 @@
 //                         the next wait tells. A VkDevice stays lost; a new one works.
 // PUMICE_SHIM_REFUSE      Shaders, as vulkan.cmake names them, of which no pipeline can be made.
 // PUMICE_SHIM_BREAK       Shaders whose dispatches are dropped.
-// PUMICE_SHIM_FOLD        If set, spirv-opt folds specialization constants for the driver.
 // PUMICE_SHIM_REPORT      A file that gets a shim_report as JSON at exit.
 // PUMICE_SHIM_DRIVER      The wrapped driver's manifest. on-lavapipe.sh sets it.
 //

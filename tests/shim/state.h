@@ -135,12 +135,8 @@ spirv copy_code(const uint32_t *words, size_t bytes);
 // software device, but not on an imitated one. Since a subgroup's lanes are one vector there, this
 // makes them memory barriers.
 void weaken_subgroup_barriers(spirv code);
-spirv fold_constants(spirv code, const VkSpecializationInfo *constants);
-
-// pipelines.c
-
-VkResult compile_pipeline(VkDevice device, VkPipelineCache cache,
-                          const VkComputePipelineCreateInfo *asked, VkPipeline *made);
+// The index of the word at which a shader's functions begin.
+size_t first_function(const uint32_t *words);
 
 // objects.c
 

@@ -181,6 +181,11 @@ void pipelines_order(gpu *g, const launch *launches, size_t count, error *err);
 // Waits for each launch's pipeline, and sets it.
 void pipelines_provide(gpu *g, const step *steps, launch *launches, size_t count, error *err);
 
+// freeze.c
+
+// The key's shader with its constants written in, to free(). NULL if there is no memory.
+uint32_t *freeze_constants(const pipeline_key *key, size_t *bytes);
+
 // pipeline_cache.c
 
 void pipeline_cache_load(gpu *g);

@@ -45,11 +45,21 @@ void pipelines_close(gpu *g) {
     *store = (pipeline_store){0};
 }
 
-static VkResult create_pipeline(const gpu *g, pipeline *p, VkPipelineCache cache) {
+static VkResult create_module(const gpu *g, const pipeline_key *key, VkShaderModule *made) {
     VkShaderModuleCreateInfo code = {VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO,
-                                     .codeSize = p->key.code->bytes, .pCode = p->key.code->words};
+                                     .codeSize = key->code->bytes, .pCode = key->code->words};
+    uint32_t *frozen = NULL;
+    if (g->abilities.is_software)
+        code.pCode = frozen = freeze_constants(key, &code.codeSize);
+    VkResult result = code.pCode ? vk.CreateShaderModule(g->logical, &code, NULL, made)
+                                 : VK_ERROR_OUT_OF_HOST_MEMORY;
+    free(frozen);
+    return result;
+}
+
+static VkResult create_pipeline(const gpu *g, pipeline *p, VkPipelineCache cache) {
     VkShaderModule module;
-    VkResult result = vk.CreateShaderModule(g->logical, &code, NULL, &module);
+    VkResult result = create_module(g, &p->key, &module);
     if (result != VK_SUCCESS)
         return result;
 
