@@ -12,10 +12,13 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1] / "python"))
 
 from oracles.containers import Tensors, write_gguf, write_safetensors
-from oracles.files import gguf_metadata, hollow
+from oracles.files import hollow
+from oracles.flux2 import Flux2
 from oracles.naming import entries
-from oracles.networks import PUBLISHED, Flux2, Network, ZImage, distribution, normal
+from oracles.network import Network, distribution, normal
+from oracles.networks import PUBLISHED
 from oracles.storage import FLOATS, encode
+from oracles.z_image import ZImage
 
 # A prime count of blocks, so that the rows of a matrix differ.
 POOL_SHAPE = (4099, 256)
@@ -30,7 +33,7 @@ def pool(type_name: str, mean: float, deviation: float) -> bytes | memoryview:
 def random_tensors(network: Network, file_type: str, naming: str) -> Tensors:
     tensors = hollow(network, file_type, naming)
     for name, entry in entries(network, naming).items():
-        data = pool(tensors[name].type, *distribution(entry.parts[0], entry.shape))
+        data = pool(tensors[name].type, *distribution(network, entry.parts[0], entry.shape))
         tensors[name] = replace(tensors[name], data=data)
     return tensors
 
@@ -40,7 +43,7 @@ def write(stem: Path, network: Network, file_type: str, naming: str = "native") 
         tensors = random_tensors(network, file_type, naming)
         return write_safetensors(stem.with_suffix(".safetensors"), tensors)
     tensors = random_tensors(network, file_type, "llama.cpp" if network.kind == "qwen3" else naming)
-    return write_gguf(stem.with_suffix(".gguf"), tensors, gguf_metadata(network))
+    return write_gguf(stem.with_suffix(".gguf"), tensors, network.gguf_metadata())
 
 
 def shortened(network: ZImage | Flux2, layers: int) -> ZImage | Flux2:

@@ -12,7 +12,8 @@ from safetensors.torch import load_file
 import make_files  # puts the oracles on the path
 from cases import MODELS, SEED
 from oracles.naming import entries
-from oracles.networks import Network, ZImage, shapes
+from oracles.network import Network, shapes
+from oracles.z_image import ZImage
 
 PRECISION = torch.bfloat16
 

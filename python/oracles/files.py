@@ -9,8 +9,10 @@ import gguf
 from . import vocabulary
 from .containers import Tensor, Tensors, write_gguf, write_safetensors
 from .naming import entries, renamed, restored
-from .networks import Family, Network, Qwen3, Weights, seeded_weights
+from .network import Network, Weights, seeded_weights
+from .networks import Family
 from .outliers import planted_weights
+from .qwen3 import Qwen3
 from .storage import QUANTISED, Stored, store, type_of
 
 DIFFUSION_PREFIX = "model.diffusion_model."
@@ -33,24 +35,6 @@ def hollow(network: Network, file_type: str, naming: str) -> Tensors:
 
 def prefixed(prefix: str, tensors: Tensors) -> Tensors:
     return {prefix + name: tensor for name, tensor in tensors.items()}
-
-
-def gguf_metadata(network: Network) -> dict[str, Any]:
-    """As llama.cpp's converter writes it for an encoder, and stable-diffusion.cpp's for others."""
-    if not isinstance(network, Qwen3):
-        return {}
-    return {
-        "general.architecture": "qwen3",
-        "qwen3.block_count": network.layers,
-        "qwen3.embedding_length": network.width,
-        "qwen3.feed_forward_length": network.mlp_width,
-        "qwen3.attention.head_count": network.heads,
-        "qwen3.attention.head_count_kv": network.kv_heads,
-        "qwen3.attention.key_length": network.head_size,
-        "qwen3.attention.value_length": network.head_size,
-        "qwen3.attention.layer_norm_rms_epsilon": 1e-6,
-        "qwen3.rope.freq_base": 1e6,
-    }
 
 
 def gguf_vocabulary(network: Qwen3) -> dict[str, Any]:
@@ -85,10 +69,10 @@ def write_network(
 ) -> NetworkFile:
     """Quantised types go into GGUF and the others into safetensors, under their usual names."""
     is_gguf = file_type in QUANTISED
-    naming = naming or ("llama.cpp" if is_gguf and network.kind == "qwen3" else "native")
+    naming = naming or (network.gguf_naming if is_gguf else "native")
     content = stored(network, file_type, naming, planted)
     if is_gguf:
-        path = write_gguf(Path(f"{stem}.gguf"), content.tensors, gguf_metadata(network))
+        path = write_gguf(Path(f"{stem}.gguf"), content.tensors, network.gguf_metadata())
     else:
         path = write_safetensors(Path(f"{stem}.safetensors"), content.tensors, content.metadata)
     return NetworkFile(network, path, restored(network, naming, content.values), planted)

@@ -11,7 +11,7 @@ from .blocks import generator
 from .containers import Tensors, write_split_gguf
 from .language_models import LLAMA3_BANDS, is_centred_norm
 from .language_sizes import LanguageModel, gguf_metadata, gguf_shapes, stays_f32
-from .networks import Weights, normal
+from .network import Weights, normal
 from .storage import encode
 
 

@@ -13,7 +13,7 @@ import transformers
 from .blocks import generator
 from .containers import Shape
 from .language_sizes import LanguageModel
-from .networks import Weights, normal
+from .network import Weights, normal
 
 LLAMA3_BANDS = (1.0, 4.0)  # in turns over the original context
 

@@ -16,9 +16,13 @@ import numpy as np
 
 from .containers import write_safetensors
 from .files import FamilyFiles, NetworkFile, hollow, write_network
+from .flux2 import Flux2
+from .kl_autoencoder import Autoencoder
 from .naming import renamed
-from .networks import Autoencoder, Flux2, Qwen3, Weights, ZImage, seeded_weights
+from .network import Weights, seeded_weights
+from .qwen3 import Qwen3
 from .storage import store
+from .z_image import ZImage
 
 PICTURES = Path(__file__).parents[2] / "tests" / "data" / "peer"
 MANIFEST = PICTURES / "manifest.json"

@@ -13,7 +13,7 @@ from diffusers import FlowMatchEulerDiscreteScheduler, Flux2KleinPipeline, ZImag
 
 from . import vocabulary
 from .files import FamilyFiles, NetworkFile
-from .networks import loaded
+from .network import loaded
 from .outliers import must_overflow_f16
 
 
@@ -22,7 +22,7 @@ def running(file: NetworkFile) -> Iterator[Any]:
     module = loaded(file.network, file.weights)
     with ExitStack() as stack:
         if file.planted:
-            stack.enter_context(must_overflow_f16(file.network.kind, module))
+            stack.enter_context(must_overflow_f16(file.network, module))
         yield module
 
 

@@ -10,7 +10,7 @@ import torch
 
 from .blocks import generator, random_blocks
 from .containers import Shape, Tensor, Tensors
-from .networks import Weights
+from .network import Weights
 
 FLOATS = {
     "F32": torch.float32,

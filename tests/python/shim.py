@@ -12,7 +12,9 @@ import pytest
 
 from oracles import reference
 from oracles.files import write_family
-from oracles.networks import SMALL_ENCODER, Autoencoder, Family, ZImage
+from oracles.kl_autoencoder import Autoencoder
+from oracles.networks import SMALL_ENCODER, Family
+from oracles.z_image import ZImage
 from programs import BUILD, read_picture, run
 
 needs_shim = pytest.mark.skipif(

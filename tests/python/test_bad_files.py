@@ -8,9 +8,10 @@ import pytest
 
 from oracles import vocabulary
 from oracles.containers import Tensor, write_gguf, write_safetensors, write_shards
-from oracles.files import gguf_metadata, hollow, stored, write_network
+from oracles.files import hollow, stored, write_network
 from oracles.naming import entries
-from oracles.networks import PUBLISHED, SMALL, SMALL_ENCODER, seeded_weights
+from oracles.network import seeded_weights
+from oracles.networks import PUBLISHED, SMALL, SMALL_ENCODER
 from oracles.reference import Request
 from oracles.storage import encode, json_tensor, store
 from programs import BUILD, CPU, run
@@ -261,7 +262,7 @@ def test_a_scale_that_was_dropped(files, refusal, folder, form, scale):
 
 def test_a_type_that_is_not_implemented(files, refusal, folder):
     tensors = hollow(Z_IMAGE.diffusion, "TQ1_0", "native")
-    path = write_gguf(folder / "small.gguf", tensors, gguf_metadata(Z_IMAGE.diffusion))
+    path = write_gguf(folder / "small.gguf", tensors, Z_IMAGE.diffusion.gguf_metadata())
     assert_names(refusal(*files.flags(diffusion=path)), path.name, "TQ1_0")
 
 

@@ -11,7 +11,8 @@ from xml.etree import ElementTree
 import pytest
 import torch
 
-from oracles.networks import PUBLISHED, SMALL, Qwen3
+from oracles.networks import PUBLISHED, SMALL
+from oracles.qwen3 import Qwen3
 from programs import BUILD
 
 BENCH = Path(__file__).parents[2] / "bench"

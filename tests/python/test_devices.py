@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from oracles.containers import write_gguf, write_safetensors
-from oracles.files import gguf_metadata, hollow, write_family
+from oracles.files import hollow, write_family
 from oracles.networks import PUBLISHED
 from programs import BUILD, read_picture, run, succeed
 from shim import REQUEST, TINY, assert_right, draw_rightly, environment, needs_shim, tiny_files
@@ -106,7 +106,7 @@ def true_size_flags(tmp_path_factory):
         "--diffusion-model": write_gguf(
             folder / "z-image-turbo.gguf", hollow(family.diffusion, "Q4_0", "native"), {}
         ),
-        "--llm": write_gguf(folder / "qwen3.gguf", encoder, gguf_metadata(family.encoder)),
+        "--llm": write_gguf(folder / "qwen3.gguf", encoder, family.encoder.gguf_metadata()),
         "--vae": write_safetensors(folder / "ae.safetensors", hollow(family.vae, "F32", "native")),
     }
     return [word for pair in paths.items() for word in pair]

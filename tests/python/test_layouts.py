@@ -9,7 +9,7 @@ import torch
 
 from oracles import reference, vocabulary
 from oracles.containers import Tensor, write_gguf, write_safetensors, write_shards
-from oracles.files import DIFFUSION_PREFIX, gguf_metadata, gguf_vocabulary, prefixed, stored
+from oracles.files import DIFFUSION_PREFIX, gguf_vocabulary, prefixed, stored
 from oracles.networks import SMALL
 from oracles.reference import Request
 from programs import draw
@@ -68,7 +68,7 @@ def in_gguf(naming="native", prefix="", architecture=None):
     def write(folder, network):
         metadata = {"general.architecture": architecture} if architecture else {}
         content = prefixed(prefix, tensors(network, naming))
-        return write_gguf(folder / "weights.gguf", content, gguf_metadata(network) | metadata)
+        return write_gguf(folder / "weights.gguf", content, network.gguf_metadata() | metadata)
 
     return write
 
@@ -150,7 +150,7 @@ def test_as_comfyui_saves_it(check, small_files, tmp_path, model, write):
 @pytest.mark.parametrize("file_type", ["BF16", "Q4_0"])
 def test_vocabulary_inside_a_gguf(check, small_files, tmp_path, model, file_type):
     network = SMALL[model].encoder
-    metadata = gguf_metadata(network) | gguf_vocabulary(network)
+    metadata = network.gguf_metadata() | gguf_vocabulary(network)
     path = write_gguf(tmp_path / "qwen3.gguf", tensors(network, "llama.cpp", file_type), metadata)
     check(model, small_files(model, file_type).flags(encoder=path), file_type)
 

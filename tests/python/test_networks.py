@@ -9,8 +9,10 @@ import pytest
 
 from oracles import reference
 from oracles.files import write_network
-from oracles.networks import SMALL, SMALL_ENCODER, Flux2, Qwen3, normal
-from oracles.outliers import HUGE
+from oracles.flux2 import Flux2
+from oracles.network import HUGE, normal
+from oracles.networks import SMALL, SMALL_ENCODER
+from oracles.qwen3 import Qwen3
 from oracles.storage import QUANTISED, SCALED_FP8
 from oracles.vocabulary import token_id
 from programs import run_network

@@ -9,7 +9,8 @@ from safetensors.torch import load_file
 
 from oracles.files import write_network
 from oracles.naming import entries
-from oracles.networks import SMALL, SMALL_ENCODER, normal
+from oracles.network import normal
+from oracles.networks import SMALL, SMALL_ENCODER
 from oracles.storage import QUANTISED, encode
 
 Z_IMAGE, KLEIN = SMALL["z-image-turbo"], SMALL["klein-4b"]

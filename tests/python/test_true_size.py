@@ -6,7 +6,7 @@ import re
 import pytest
 
 from oracles.containers import write_gguf, write_safetensors, write_shards
-from oracles.files import DIFFUSION_PREFIX, gguf_metadata, hollow, prefixed
+from oracles.files import DIFFUSION_PREFIX, hollow, prefixed
 from oracles.networks import PUBLISHED
 from programs import BUILD, pumice, succeed
 
@@ -54,7 +54,7 @@ def diffusers_shards(folder, network):
 def quantised(folder, network):
     naming = "llama.cpp" if network.kind == "qwen3" else "native"
     tensors = hollow(network, "F16" if network.kind == "kl" else "Q4_K", naming)
-    return write_gguf(folder / "weights.gguf", tensors, gguf_metadata(network))
+    return write_gguf(folder / "weights.gguf", tensors, network.gguf_metadata())
 
 
 @pytest.mark.parametrize("name", NETWORKS)
