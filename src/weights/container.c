@@ -1,5 +1,6 @@
 // Tells model files from what gets saved in their place, and checks tensors against their file.
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -183,4 +184,22 @@ const stored_tensor *find_tensor(const tensor_set *set, const char *name) {
     if (!name || !set->tensors.items)
         return NULL;
     return bsearch(&key, set->tensors.items, set->tensors.count, sizeof key, compare_names);
+}
+
+double stored_number(const stored_tensor *tensor) {
+    // With GGUF's numbers for the same kinds of metadata.
+    static const struct {
+        const char *name;
+        uint32_t kind;
+    } kinds[] = {{"U8", 0}, {"I16", 3}, {"I32", 5}, {"I64", 11}, {"F64", 12}};
+    float value = NAN;
+    if (tensor->bytes && tensor->type != TYPE_OTHER && value_types[tensor->type].block_values == 1)
+        value_types[tensor->type].decode(tensor->bytes, &value, 1);
+    for (size_t i = 0; tensor->bytes && i < COUNT(kinds); i++) {
+        metadata_entry entry = {.kind = kinds[i].kind, .count = 1, .bytes = tensor->bytes};
+        if (strcmp(tensor->listed.type, kinds[i].name) == 0 &&
+            tensor->listed.bytes >= (uint64_t)metadata_kind_bytes(entry.kind))
+            return entry_number(&entry, 0, NAN);
+    }
+    return value;
 }

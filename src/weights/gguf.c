@@ -5,7 +5,7 @@
 
 #include "weights/stored.h"
 
-enum { MAX_ENTRIES = 1 << 18, MAX_NAME_BYTES = 127, MAX_KEY_BYTES = 65535, MAX_NESTING = 4 };
+enum { MAX_ENTRIES = 1 << 18, MAX_KEY_BYTES = 65535, MAX_NESTING = 4 };
 
 // By ggml's number. A name without a row in value_types is only there to be refused by.
 static const char *const type_names[] = {
@@ -17,6 +17,14 @@ static const char *const type_names[] = {
     [27] = "I64",    [28] = "F64",     [29] = "IQ1_M", [30] = "BF16",   [34] = "TQ1_0",
     [35] = "TQ2_0",  [39] = "MXFP4",   [40] = "NVFP4", [41] = "Q1_0",   [42] = "Q2_0",
 };
+
+uint32_t gguf_type_number(value_type type) {
+    uint32_t number = 0;
+    while (number < COUNT(type_names) &&
+           (!type_names[number] || strcmp(type_names[number], value_types[type].name) != 0))
+        number++;
+    return number;
+}
 
 typedef struct {
     mapped_file map;
@@ -85,6 +93,7 @@ static void read_entry(reader *in, metadata_entry *entry) {
         entry->text = take_text(in, "text", MAX_JSON_BYTES);
     else
         skip_values(in, entry->kind, entry->count, 0);
+    entry->size = (size_t)(in->map.bytes + in->at - entry->bytes);
 }
 
 static int compare_keys(const void *left, const void *right) {
@@ -103,8 +112,8 @@ static metadata_table read_metadata(reader *in, size_t count) {
 
 // ComfyUI's converter reshapes some tensors so that they can be quantised.
 static void restore_shape(stored_tensor *tensor, metadata_table metadata, error *err) {
-    char key[MAX_NAME_BYTES + 32];
-    snprintf(key, sizeof key, "comfy.gguf.orig_shape.%s", tensor->listed.name);
+    char key[GGUF_NAME_BYTES + 32];
+    snprintf(key, sizeof key, GGUF_SHAPE_KEY "%s", tensor->listed.name);
     const metadata_entry *entry = find_metadata(metadata, key);
     if (!entry)
         return;
@@ -124,7 +133,7 @@ static void restore_shape(stored_tensor *tensor, metadata_table metadata, error 
 
 static void read_tensor(reader *in, tensor_set *set, metadata_table metadata) {
     error *err = in->err;
-    const char *name = take_text(in, "tensor name", MAX_NAME_BYTES);
+    const char *name = take_text(in, "tensor name", GGUF_NAME_BYTES);
     uint64_t rank = take_number(in, 4);
     if (rank > MAX_RANK) {
         fail(err, "tensor %s has %" PRIu64 " dimensions; the limit is %d", name, rank, MAX_RANK);

@@ -94,7 +94,10 @@ static void refuse_repeated_names(const char *text, size_t size, const json *hea
     }
 }
 
-static void read_layer_formats(tensor_set *set, const json *metadata, error *err) {
+static void read_notes(tensor_set *set, const json *metadata, arena *pool, error *err) {
+    const char *settings = json_text(json_member(metadata, "lora_adapter_metadata"));
+    if (settings)
+        set->adapter_settings = arena_text(pool, settings, strlen(settings), err);
     const json *text = json_member(metadata, "_quantization_metadata");
     format_list *formats = json_text(text) ? LIST_ADD(&set->layer_formats, err) : NULL;
     if (!formats)
@@ -124,7 +127,7 @@ void read_safetensors(tensor_set *set, mapped_file map, arena *pool, error *err)
     size_t first = set->tensors.count;
     for (json_entry entry = {0}; !failed(err) && json_next(header, &entry);) {
         if (strcmp(entry.key, "__metadata__") == 0)
-            read_layer_formats(set, entry.value, err);
+            read_notes(set, entry.value, pool, err);
         else
             read_tensor(set, entry, sizeof size + size, pool, err);
     }

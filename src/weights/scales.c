@@ -160,7 +160,26 @@ static void refuse_packed(const tensor_set *set, const char *module, arena *pool
                  module, signs[i][0], signs[i][1]);
 }
 
-static weight plain_weight(const stored_tensor *tensor, value_type type, error *err) {
+// ComfyUI's converter quantises a tensor in another shape, so that blocks straddle its true rows.
+// No kernel reads that, and F16 holds the values to a small part of their step.
+static void unpack(weight *w, int64_t count, arena *pool, error *err) {
+    enum { RUN = 1024 }; // a multiple of every type's block
+    uint8_t *halves = arena_allocate(pool, (size_t)count, sizeof(uint16_t), err);
+    if (!halves)
+        return;
+#pragma omp parallel for if (count > 1 << 16)
+    for (int64_t first = 0; first < count; first += RUN) {
+        float values[RUN];
+        int64_t length = MIN(RUN, count - first);
+        value_types[w->type].decode(w->bytes + type_bytes(w->type, first), values, length);
+        value_types[TYPE_F16].encode(values, halves + type_bytes(TYPE_F16, first), length);
+    }
+    w->type = TYPE_F16;
+    w->bytes = halves;
+    w->is_mapped = false;
+}
+
+static weight plain_weight(const stored_tensor *tensor, value_type type, arena *pool, error *err) {
     const char *name = tensor->listed.name;
     shape_text shape = print_shape(tensor->rank, tensor->shape);
     int64_t rows = tensor->rank > 1 ? tensor->shape[0] : 1;
@@ -170,22 +189,23 @@ static weight plain_weight(const stored_tensor *tensor, value_type type, error *
              tensor->listed.type);
     else if (cols == 0 || rows > INT32_MAX || cols > INT32_MAX)
         fail(err, "tensor %s has the impossible shape %s", name, shape.text);
-    else if (cols % value_types[type].block_values)
-        fail(err, "tensor %s is %s, whose rows are not a whole number of %s blocks", name,
-             shape.text, value_types[type].name);
     weight w = {.stored_name = name,
                 .type = type,
                 .rank = tensor->rank,
                 .rows = (int)rows,
                 .cols = (int)cols,
                 .bytes = tensor->bytes,
-                .is_mapped = true};
+                .is_mapped = !tensor->is_remade};
     memcpy(w.shape, tensor->shape, sizeof w.shape);
+    if (!failed(err) && cols % value_types[type].block_values)
+        unpack(&w, tensor->count, pool, err);
     return w;
 }
 
 weight read_weight(const tensor_set *set, const stored_tensor *tensor, const char *module,
                    size_t prefix_length, arena *pool, error *err) {
+    if (tensor->is_remade)
+        return plain_weight(tensor, tensor->type, pool, err);
     const char *name = tensor->listed.name;
     value_type declared =
         module ? find_declared_type(set, name, module, prefix_length, pool, err) : TYPE_OTHER;
@@ -193,7 +213,7 @@ weight read_weight(const tensor_set *set, const stored_tensor *tensor, const cha
     value_type type = is_raw_fp8 ? declared : tensor->type;
     if (module && type == TYPE_OTHER)
         refuse_packed(set, module, pool, err);
-    weight w = plain_weight(tensor, type, err);
+    weight w = plain_weight(tensor, type, pool, err);
     const stored_tensor *scale = module ? find_scale(set, tensor, module, pool, err) : NULL;
     if (failed(err))
         return w;

@@ -13,7 +13,18 @@ typedef LIST(const char *) path_list;
 
 static const char *const model_endings[] = {".safetensors", ".sft", ".gguf"};
 static const char *const pickle_endings[] = {".bin", ".ckpt", ".pt", ".pth"};
-static const char *const components[] = {"transformer", "unet", "text_encoder", "vae"};
+
+// The folders of a diffusers pipeline, and the module that each belongs to.
+static const struct {
+    const char *name;
+    network_role module;
+} components[] = {
+    {"transformer", ROLE_DIFFUSION},
+    {"unet", ROLE_DIFFUSION},
+    {"text_encoder", ROLE_TEXT_ENCODER},
+    {"text_encoder_2", ROLE_TEXT_ENCODER},
+    {"vae", ROLE_VAE},
+};
 
 // Copies of one network at other precisions, best first. A name without any comes before them.
 static const char *const variants[] = {".bf16", ".fp32", ".fp16", ".fp8", ".ema", ".non_ema"};
@@ -308,15 +319,16 @@ static void read_pipeline(checkpoint *file, const char *folder, error *err) {
                                                   has_pickle_name, has_index_name};
     bool is_found[COUNT(components)] = {0};
     for (size_t t = 0; t < COUNT(tests); t++) {
-        int found = 0;
+        unsigned modules = 0;
         for (size_t i = 0; i < COUNT(components); i++) {
-            const char *component = join(file, folder, components[i], err);
+            const char *component = join(file, folder, components[i].name, err);
             if (!is_found[i] && component && is_folder(component))
                 is_found[i] = read_folder(file, component, true, tests[t], err) > 0;
-            found += is_found[i];
+            modules |= (unsigned)is_found[i] << components[i].module;
         }
         // Files at the top of a whole pipeline repeat its components.
-        if (found >= MODULE_COUNT || read_folder(file, folder, false, tests[t], err) > 0)
+        if (modules == (1U << MODULE_COUNT) - 1 ||
+            read_folder(file, folder, false, tests[t], err) > 0)
             break;
     }
     if (file->sets.count == 0)

@@ -20,6 +20,7 @@ typedef struct {
     uint64_t offset; // in its file
     const uint8_t *bytes;
     bool is_claimed; // by a network, or known to be harmless
+    bool is_remade;  // `type` and `bytes` are not the file's, and its scales are applied
 } stored_tensor;
 
 typedef struct {
@@ -28,6 +29,7 @@ typedef struct {
     bool is_array;
     uint64_t count;
     const uint8_t *bytes;
+    size_t size;
     const char *text; // of a single string
 } metadata_entry;
 
@@ -48,6 +50,7 @@ typedef struct {
     bool is_gguf;
     metadata_table metadata;
     LIST(format_list) layer_formats;
+    const char *adapter_settings; // its lora_adapter_metadata, or NULL
 } tensor_set;
 
 typedef struct {
@@ -59,7 +62,8 @@ struct checkpoint {
     arena pool;
     LIST(source_file) sources;
     LIST(tensor_set) sets;
-    void *made_weights; // of a synthetic network
+    void *made_weights;        // of a synthetic network
+    struct unfilled *unfilled; // what checkpoint_fill has still to do
     metadata_table metadata;
     network networks[ROLE_COUNT]; // `file` is NULL where there is none
     error problems[ROLE_COUNT];
@@ -91,6 +95,8 @@ void sort_by_offset(tensor_set *set, size_t first);
 void place_tensors(tensor_set *set, size_t first, mapped_file map, error *err);
 void sort_by_name(tensor_set *set, error *err);
 const stored_tensor *find_tensor(const tensor_set *set, const char *name);
+// The first value, whether a weight's, a whole number or a double; else NAN.
+double stored_number(const stored_tensor *tensor);
 
 typedef struct {
     char text[MAX_RANK * 22 + 3];
@@ -101,6 +107,9 @@ shape_text print_shape(int rank, const int64_t *shape); // "[3840, 64]"
 // safetensors.c and gguf.c: each adds one file's tensors to the set.
 void read_safetensors(tensor_set *set, mapped_file map, arena *pool, error *err);
 void read_gguf(tensor_set *set, mapped_file map, arena *pool, error *err);
+uint32_t gguf_type_number(value_type type); // for a type that GGUF has
+enum { GGUF_NAME_BYTES = 127 };
+#define GGUF_SHAPE_KEY "comfy.gguf.orig_shape." // and a tensor's name
 
 // metadata.c
 const metadata_entry *find_metadata(metadata_table table, const char *key);

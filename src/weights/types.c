@@ -3,6 +3,7 @@
 #include <strings.h>
 
 #include "weights/code_books.h"
+#include "weights/encoders.h"
 #include "weights/loads.h"
 
 // A select made of masks, since a branch round a float operation keeps a loop from vectorising.
@@ -297,33 +298,33 @@ BLOCK_DECODER(iq3_s, TYPE_IQ3_S)
 BLOCK_DECODER(nvfp4, TYPE_NVFP4)
 
 const type_row value_types[TYPE_COUNT] = {
-    [TYPE_F32] = {"F32", 1, 4, decode_f32},
-    [TYPE_F16] = {"F16", 1, 2, decode_f16},
-    [TYPE_BF16] = {"BF16", 1, 2, decode_bf16},
-    [TYPE_F8_E4M3] = {"F8_E4M3", 1, 1, decode_e4m3},
-    [TYPE_F8_E5M2] = {"F8_E5M2", 1, 1, decode_e5m2},
-    [TYPE_Q4_0] = {"Q4_0", 32, 18, decode_q4_0},
-    [TYPE_Q4_1] = {"Q4_1", 32, 20, decode_q4_1},
-    [TYPE_Q5_0] = {"Q5_0", 32, 22, decode_q5_0},
-    [TYPE_Q5_1] = {"Q5_1", 32, 24, decode_q5_1},
-    [TYPE_Q8_0] = {"Q8_0", 32, 34, decode_q8_0},
-    [TYPE_Q2_K] = {"Q2_K", 256, 84, decode_q2_k},
-    [TYPE_Q3_K] = {"Q3_K", 256, 110, decode_q3_k},
-    [TYPE_Q4_K] = {"Q4_K", 256, 144, decode_q4_k},
-    [TYPE_Q5_K] = {"Q5_K", 256, 176, decode_q5_k},
-    [TYPE_Q6_K] = {"Q6_K", 256, 210, decode_q6_k},
-    [TYPE_IQ4_NL] = {"IQ4_NL", 32, 18, decode_iq4_nl},
-    [TYPE_IQ4_XS] = {"IQ4_XS", 256, 136, decode_iq4_xs},
-    [TYPE_MXFP4] = {"MXFP4", 32, 17, decode_mxfp4},
-    [TYPE_I8] = {"I8", 1, 1, decode_i8},
-    [TYPE_IQ1_S] = {"IQ1_S", 256, 50, decode_iq1_s},
-    [TYPE_IQ1_M] = {"IQ1_M", 256, 56, decode_iq1_m},
-    [TYPE_IQ2_XXS] = {"IQ2_XXS", 256, 66, decode_iq2_xxs},
-    [TYPE_IQ2_XS] = {"IQ2_XS", 256, 74, decode_iq2_xs},
-    [TYPE_IQ2_S] = {"IQ2_S", 256, 82, decode_iq2_s},
-    [TYPE_IQ3_XXS] = {"IQ3_XXS", 256, 98, decode_iq3_xxs},
-    [TYPE_IQ3_S] = {"IQ3_S", 256, 110, decode_iq3_s},
-    [TYPE_NVFP4] = {"NVFP4", 64, 36, decode_nvfp4},
+    [TYPE_F32] = {"F32", 1, 4, decode_f32, encode_f32},
+    [TYPE_F16] = {"F16", 1, 2, decode_f16, encode_f16},
+    [TYPE_BF16] = {"BF16", 1, 2, decode_bf16, encode_bf16},
+    [TYPE_F8_E4M3] = {"F8_E4M3", 1, 1, decode_e4m3, NULL},
+    [TYPE_F8_E5M2] = {"F8_E5M2", 1, 1, decode_e5m2, NULL},
+    [TYPE_Q4_0] = {"Q4_0", 32, 18, decode_q4_0, encode_q4_0},
+    [TYPE_Q4_1] = {"Q4_1", 32, 20, decode_q4_1, encode_q4_1},
+    [TYPE_Q5_0] = {"Q5_0", 32, 22, decode_q5_0, encode_q5_0},
+    [TYPE_Q5_1] = {"Q5_1", 32, 24, decode_q5_1, encode_q5_1},
+    [TYPE_Q8_0] = {"Q8_0", 32, 34, decode_q8_0, encode_q8_0},
+    [TYPE_Q2_K] = {"Q2_K", 256, 84, decode_q2_k, encode_q2_k},
+    [TYPE_Q3_K] = {"Q3_K", 256, 110, decode_q3_k, encode_q3_k},
+    [TYPE_Q4_K] = {"Q4_K", 256, 144, decode_q4_k, encode_q4_k},
+    [TYPE_Q5_K] = {"Q5_K", 256, 176, decode_q5_k, encode_q5_k},
+    [TYPE_Q6_K] = {"Q6_K", 256, 210, decode_q6_k, encode_q6_k},
+    [TYPE_IQ4_NL] = {"IQ4_NL", 32, 18, decode_iq4_nl, NULL},
+    [TYPE_IQ4_XS] = {"IQ4_XS", 256, 136, decode_iq4_xs, NULL},
+    [TYPE_MXFP4] = {"MXFP4", 32, 17, decode_mxfp4, NULL},
+    [TYPE_I8] = {"I8", 1, 1, decode_i8, NULL},
+    [TYPE_IQ1_S] = {"IQ1_S", 256, 50, decode_iq1_s, NULL},
+    [TYPE_IQ1_M] = {"IQ1_M", 256, 56, decode_iq1_m, NULL},
+    [TYPE_IQ2_XXS] = {"IQ2_XXS", 256, 66, decode_iq2_xxs, NULL},
+    [TYPE_IQ2_XS] = {"IQ2_XS", 256, 74, decode_iq2_xs, NULL},
+    [TYPE_IQ2_S] = {"IQ2_S", 256, 82, decode_iq2_s, NULL},
+    [TYPE_IQ3_XXS] = {"IQ3_XXS", 256, 98, decode_iq3_xxs, NULL},
+    [TYPE_IQ3_S] = {"IQ3_S", 256, 110, decode_iq3_s, NULL},
+    [TYPE_NVFP4] = {"NVFP4", 64, 36, decode_nvfp4, NULL},
 };
 
 bool type_by_name(const char *name, value_type *type) {

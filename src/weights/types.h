@@ -36,12 +36,16 @@ typedef enum {
     TYPE_COUNT,
 } value_type;
 
+// `values` are finite. Those that are too large for the type give some that are not.
+typedef void type_encoder(const float *values, void *blocks, int64_t count);
+
 typedef struct {
     const char *name;
     int block_values; // a row is a whole number of blocks
     int block_bytes;
     // `count` is a multiple of block_values. `blocks` may have any alignment.
     void (*decode)(const void *blocks, float *values, int64_t count);
+    type_encoder *encode; // NULL for a type that is only read
 } type_row;
 
 extern const type_row value_types[TYPE_COUNT];

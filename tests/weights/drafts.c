@@ -11,6 +11,7 @@ static arena pool;
 static random_source source;
 static LIST(checkpoint *) opened;
 static char folder[4096];
+static buffer log_lines;
 
 static void *take(size_t size) {
     error err = {0};
@@ -29,8 +30,16 @@ const char *text(const char *format, ...) {
     return memcpy(take(strlen(line) + 1), line, strlen(line) + 1);
 }
 
+static void keep_line(pumice_log_level level, const char *line, void *context) {
+    (void)level, (void)context;
+    put(&log_lines, line, strlen(line));
+    put(&log_lines, "\n", 1);
+}
+
 int enter_folder(void **state) {
     (void)state;
+    log_lines = (buffer){0};
+    pumice_set_log(keep_line, NULL);
     const char *parent = getenv("TMPDIR");
     snprintf(folder, sizeof folder, "%s/pumice-weights-XXXXXX", parent ? parent : "/tmp");
     source = (random_source){1};
@@ -132,14 +141,19 @@ buffer with_header(const char *json, size_t data_size) {
     return out;
 }
 
+static void put_note(buffer *header, const char *key, const char *json) {
+    if (!json)
+        return;
+    put_json(header, text(",'%s':'", key), "\"");
+    put_json(header, json, "\\\"");
+    put(header, "\"", 1);
+}
+
 buffer as_safetensors(const draft *d) {
     buffer header = {0}, data = {0}, out = {0};
     put_json(&header, "{'__metadata__':{'format':'pt'", "\"");
-    if (d->quantization) {
-        put_json(&header, ",'_quantization_metadata':'", "\"");
-        put_json(&header, d->quantization, "\\\"");
-        put(&header, "\"", 1);
-    }
+    put_note(&header, "_quantization_metadata", d->quantization);
+    put_note(&header, "lora_adapter_metadata", d->adapter);
     put(&header, "}", 1);
     for (const draft_tensor *t = d->tensors; t < d->tensors + d->count; t++) {
         put_json(&header, text(",'%s':{'dtype':'%s','shape':[", t->name, t->type), "\"");
@@ -236,12 +250,26 @@ const weight *must_find(const network *net, const char *name) {
     return w;
 }
 
+float *values_of(const weight *w) {
+    float *values = take((size_t)w->rows * (size_t)w->cols * sizeof *values);
+    weight_decode(w, 0, w->rows, values);
+    return values;
+}
+
+const char *logged(void) {
+    return log_lines.bytes ? (const char *)log_lines.bytes : "";
+}
+
+void check_words(const char *message, const char *const *words) {
+    for (; *words; words++)
+        assert_string_equal(strstr(message, *words) ? *words : message, *words);
+}
+
 void check_refusal(const char *path, const char *const *words) {
     error err = {0};
     checkpoint *file = checkpoint_open(path, &err);
     for (network_role role = 0; role < ROLE_COUNT; role++)
         checkpoint_network(file, role, &err);
     checkpoint_close(file);
-    for (; *words; words++)
-        assert_string_equal(strstr(err.message, *words) ? *words : err.message, *words);
+    check_words(err.message, words);
 }

@@ -41,6 +41,7 @@ typedef struct {
     draft_tensor tensors[64];
     int count;
     const char *quantization; // safetensors' _quantization_metadata, with ' for "
+    const char *adapter;      // and its lora_adapter_metadata
     buffer metadata;          // GGUF's
     int metadata_count;
     int alignment; // GGUF's; 0 for the usual
@@ -66,6 +67,15 @@ const char *save_text(const char *path, const char *json); // with ' for "
 checkpoint *must_open(const char *path);
 const network *must_load(const char *path, network_role role);
 const weight *must_find(const network *net, const char *name);
+
+// All of a weight's values.
+float *values_of(const weight *w);
+
+// The lines that were logged since the test began.
+const char *logged(void);
+
+#define assert_says(message, ...) check_words(message, (const char *[]){__VA_ARGS__, NULL})
+void check_words(const char *message, const char *const *words);
 
 // Opening `path`, or else asking for one of its networks, fails with all of `words` in the message.
 #define assert_refused(path, ...) check_refusal(path, (const char *[]){__VA_ARGS__, NULL})

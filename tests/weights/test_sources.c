@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/float16.h"
 #include "drafts.h"
 
 #define FIRST "x_pad_token F32 1x4, layers.0.feed_forward.w1.weight"
@@ -112,8 +113,34 @@ static void reshaped_gguf_tensors_get_their_shape_back(void **state) {
     const weight *w =
         must_find(must_load(save_reshaped(4, 64), ROLE_DIFFUSION), "x_embedder.weight");
     assert_true(w->rows == 4 && w->cols == 64);
-    assert_refused(save_reshaped(16, 16), "x_embedder.weight", "[16, 16]", "Q8_0 blocks");
     assert_refused(save_reshaped(4, 128), "orig_shape");
+}
+
+static void blocks_may_straddle_the_true_rows(void **state) {
+    (void)state;
+    enum { ROWS = 64, COLS = 36 };
+    static const char *const types[] = {"Q8_0", "Q5_1", "Q4_K"};
+    for (size_t i = 0; i < COUNT(types); i++) {
+        draft *d = draft_of("", Z_IMAGE);
+        const draft_tensor *t = add(d, "", text("x_embedder.weight %s 9x256", types[i]));
+        buffer *out = add_metadata(d, "comfy.gguf.orig_shape.x_embedder.weight", 9);
+        put_number(out, 5, 4);
+        put_number(out, 4, 8);
+        put(out, (int32_t[]){ROWS, 4, 3, 3}, 16);
+        const network *net = must_load(save(types[i], as_gguf(d)), ROLE_DIFFUSION);
+        const weight *w = must_find(net, "x_embedder.weight");
+        assert_true(w->rank == 4 && w->rows == ROWS && w->cols == COLS && !w->is_mapped);
+
+        value_type type;
+        assert_true(type_by_name(types[i], &type));
+        float want[ROWS * COLS], got[COLS];
+        value_types[type].decode(t->bytes, want, COUNT(want));
+        for (int row = 0; row < ROWS; row++) {
+            weight_decode(w, row, 1, got);
+            for (int col = 0; col < COLS; col++)
+                assert_true(got[col] == from_f16(to_f16(want[row * COLS + col])));
+        }
+    }
 }
 
 static void gguf_names_run_to_127_bytes(void **state) {
@@ -223,6 +250,7 @@ int main(void) {
         FILE_TEST(what_is_written_is_read_back),
         FILE_TEST(gguf_metadata_has_every_kind),
         FILE_TEST(reshaped_gguf_tensors_get_their_shape_back),
+        FILE_TEST(blocks_may_straddle_the_true_rows),
         FILE_TEST(gguf_names_run_to_127_bytes),
         FILE_TEST(shards_open_by_index_folder_or_any_one),
         FILE_TEST(shards_must_agree),
