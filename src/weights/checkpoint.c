@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "weights/naming.h"
+#include "weights/adapter_parts.h"
 
 void weight_decode(const weight *w, int first_row, int rows, float *values) {
     const uint8_t *bytes = w->bytes + first_row * type_bytes(w->type, w->cols);
@@ -13,6 +13,9 @@ void weight_decode(const weight *w, int first_row, int rows, float *values) {
         for (int col = 0; col < w->cols; col++)
             line[col] *= scale;
     }
+    for (const weight_delta *delta = w->delta; delta; delta = delta->next)
+        for (int row = 0; row < rows; row++)
+            add_term_row(delta, first_row + row, 1, values + (int64_t)row * w->cols);
 }
 
 int network_count(const network *net, const char *prefix) {
