@@ -37,6 +37,7 @@ class Autoencoder(Network):
     # Every branch grows alike, and with them the residual stream, up to the last norm.
     gains = (
         (r"^(de|en)coder\.(conv_in|.*conv2|.*to_out)", HUGE),
+        (r"^encoder\.conv_in", 0.5),  # it has few inputs, so its weights are large
         (r"^(de|en)coder\..*(conv_shortcut|samplers).*bias", HUGE),
     )
     witnesses = (r"norm1", r"conv_shortcut", r"samplers\.0\.conv", r"conv_norm_out")

@@ -3,13 +3,8 @@
 PYTHONPATH=python python -m oracles.peer PATH/TO/sd-cli
 """
 
-import argparse
-import hashlib
-import json
 import math
 import shlex
-import subprocess
-import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -21,11 +16,9 @@ from .kl_autoencoder import Autoencoder
 from .naming import renamed
 from .network import Weights, seeded_weights
 from .qwen3 import Qwen3
+from .recording import Cases, Recording
 from .storage import store
 from .z_image import ZImage
-
-PICTURES = Path(__file__).parents[2] / "tests" / "data" / "peer"
-MANIFEST = PICTURES / "manifest.json"
 
 # The narrowest that it accepts: it fixes the encoder's heads, vocabulary and taps, the ratios of
 # the MLPs and the autoencoders' proportions.
@@ -100,41 +93,15 @@ def write_files(folder: Path) -> dict[str, FamilyFiles]:
     }
 
 
-def digests(folder: Path) -> dict[str, str]:
+def cases_of(files: dict[str, FamilyFiles]) -> Cases:
     return {
-        path.name: hashlib.sha256(path.read_bytes()).hexdigest()
-        for path in sorted(folder.glob("*.safetensors"))
+        f"{model}.{case}": [*files[model].flags(), *case_flags(model, case)]
+        for model in files
+        for case in CASES
     }
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sd_cli", type=Path)
-    program = parser.parse_args().sd_cli.resolve()
-    version = subprocess.check_output([program, "--version"], text=True).strip()
-    commands = {}
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        for model, files in write_files(folder).items():
-            file_flags = [word.removeprefix(f"{folder}/") for word in files.flags()]
-            for case in CASES:
-                flags = [
-                    *file_flags,
-                    *case_flags(model, case),
-                    "-t",
-                    "1",
-                    "--disable-image-metadata",
-                ]
-                output = ["-o", f"{model}.{case}.%d.png"]
-                subprocess.run([program, *flags, *output], cwd=folder, check=True)
-                commands[f"{model}.{case}"] = shlex.join(["sd-cli", *flags, *output])
-        for picture in PICTURES.glob("*.png"):
-            picture.unlink()
-        for picture in folder.glob("*.png"):
-            (PICTURES / picture.name).write_bytes(picture.read_bytes())
-        manifest = {"version": version, "sha256": digests(folder), "commands": commands}
-    MANIFEST.write_text(json.dumps(manifest, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
-
+RECORDING = Recording("peer", lambda folder: cases_of(write_files(folder)))
 
 if __name__ == "__main__":
-    main()
+    RECORDING.main()

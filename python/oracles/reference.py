@@ -9,7 +9,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from diffusers import FlowMatchEulerDiscreteScheduler, Flux2KleinPipeline, ZImagePipeline
+from diffusers import (
+    FlowMatchEulerDiscreteScheduler,
+    Flux2KleinKVPipeline,
+    Flux2KleinPipeline,
+    ZImagePipeline,
+    ZImageTransformer2DModel,
+)
 
 from . import vocabulary
 from .files import FamilyFiles, NetworkFile
@@ -71,6 +77,17 @@ def decode(file: NetworkFile, latent: np.ndarray) -> np.ndarray:
         return vae.decode(z).sample[0].permute(1, 2, 0).numpy()
 
 
+def encode_picture(file: NetworkFile, colours: np.ndarray) -> np.ndarray:
+    """The sampler's latent, from [height, width, 3] values of -1 to 1."""
+    with running(file) as vae:
+        z = vae.encode(torch.tensor(colours).permute(2, 0, 1)[None]).latent_dist.mode()
+        if not hasattr(vae, "bn"):
+            return ((z - vae.config.shift_factor) * vae.config.scaling_factor)[0].numpy()
+        deviation = (vae.bn.running_var + vae.config.batch_norm_eps).sqrt()
+        z = Flux2KleinPipeline._patchify_latents(z)[0]
+        return ((z - vae.bn.running_mean[:, None, None]) / deviation[:, None, None]).numpy()
+
+
 @dataclass(frozen=True)
 class Request:
     prompt: str = "a lovely cat"
@@ -96,45 +113,56 @@ class Request:
 
 
 @contextmanager
-def pipeline(files: FamilyFiles, shift: float = 3.0) -> Iterator[Any]:
-    """The authors' pipeline. `shift` is Z-Image's."""
+def pipeline(files: FamilyFiles, shift: float = 3.0, kind: Any = None) -> Iterator[Any]:
+    """The authors' pipeline, or one of another `kind` for the same parts. `shift` is Z-Image's."""
     with running(files.diffusion) as model, running(files.encoder) as encoder:
         with running(files.vae) as vae:
             parts = {"transformer": model, "text_encoder": encoder, "vae": vae}
             parts["tokenizer"] = vocabulary.tokenizer()
             if files.diffusion.network.kind == "z-image":
-                built = ZImagePipeline(FlowMatchEulerDiscreteScheduler(shift=shift), **parts)
+                built = (kind or ZImagePipeline)(
+                    FlowMatchEulerDiscreteScheduler(shift=shift), **parts
+                )
             else:
                 scheduler = FlowMatchEulerDiscreteScheduler(use_dynamic_shifting=True)
-                built = Flux2KleinPipeline(scheduler, **parts)
+                built = (kind or Flux2KleinPipeline)(scheduler, **parts)
             built.set_progress_bar_config(disable=True)
             yield built
 
 
 def sample(built: Any, request: Request, **conditions: Any) -> np.ndarray:
+    if not isinstance(built, Flux2KleinKVPipeline):
+        counts_from_0 = isinstance(built.transformer, ZImageTransformer2DModel)
+        conditions["guidance_scale"] = request.cfg - counts_from_0
     image = built(
         width=request.width,
         height=request.height,
         num_inference_steps=request.steps,
-        guidance_scale=request.cfg - isinstance(built, ZImagePipeline),  # which counts from 0
         generator=torch.Generator().manual_seed(request.seed),
         **conditions,
     ).images[0]
     return np.asarray(image)
 
 
+def prompted(built: Any, request: Request) -> dict[str, Any]:
+    """The prompts for `sample`, for an encoder with the small vocabulary."""
+    if isinstance(built.transformer, ZImageTransformer2DModel):
+        return {"prompt": request.prompt, "negative_prompt": request.negative}
+    taps = tuple(built.text_encoder.config.num_hidden_layers * k // 4 for k in (1, 2, 3))
+    prompts = {"prompt_embeds": request.prompt}
+    if request.cfg != 1:
+        prompts["negative_prompt_embeds"] = request.negative
+    return {
+        name: built.encode_prompt(prompt, text_encoder_out_layers=taps)[0]
+        for name, prompt in prompts.items()
+    }
+
+
 @cache  # each device is held to the same picture
 def draw(files: FamilyFiles, request: Request, shift: float = 3.0) -> np.ndarray:
-    """[height, width, 3] bytes, for an encoder with the small vocabulary."""
+    """[height, width, 3] bytes."""
     with pipeline(files, shift) as built:
-        if isinstance(built, ZImagePipeline):
-            return sample(built, request, prompt=request.prompt, negative_prompt=request.negative)
-        taps = tuple(built.text_encoder.config.num_hidden_layers * k // 4 for k in (1, 2, 3))
-        positive, negative = (
-            built.encode_prompt(prompt, text_encoder_out_layers=taps)[0]
-            for prompt in (request.prompt, request.negative)
-        )
-        return sample(built, request, prompt_embeds=positive, negative_prompt_embeds=negative)
+        return sample(built, request, **prompted(built, request))
 
 
 def psnr(picture: np.ndarray, wanted: np.ndarray) -> float:

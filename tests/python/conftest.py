@@ -87,6 +87,20 @@ def measured(request):
     return lambda figure: request.node.user_properties.append(("measured", figure))
 
 
+@pytest.fixture
+def check(measured):
+    """Holds a picture to the one that is wanted, to so many dB."""
+    from oracles import reference
+
+    def compare(picture, wanted, floor=44):
+        assert reference.is_well_exposed(wanted)
+        score = reference.psnr(picture, wanted)
+        measured(f"{score:.1f} dB")
+        assert score >= floor
+
+    return compare
+
+
 def pytest_terminal_summary(terminalreporter):
     reports = terminalreporter.getreports("passed") + terminalreporter.getreports("failed")
     lines = [

@@ -1,8 +1,6 @@
 """Whole pictures against those that stable-diffusion.cpp drew from the same files."""
 
 import itertools
-import json
-import shlex
 
 import pytest
 import torch
@@ -13,19 +11,18 @@ from programs import draw_batch, read_picture
 FLOOR = 44  # dB
 # What is left in f32: the peer's f16 convolutions, and for Klein its own latent statistics.
 F32_FLOOR = {"z-image-turbo": 55, "klein-4b": 50}
-MANIFEST = json.loads(peer.MANIFEST.read_text(encoding="utf-8"))
 
 
 @pytest.fixture(scope="module")
 def peer_files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("peer")
     files = peer.write_files(folder)
-    assert peer.digests(folder) == MANIFEST["sha256"], "the files changed: run oracles.peer anew"
+    peer.RECORDING.check(folder, peer.cases_of(files))
     return files
 
 
 def stored_pictures(model, case):
-    return [read_picture(path) for path in sorted(peer.PICTURES.glob(f"{model}.{case}.*.png"))]
+    return [read_picture(path) for path in peer.RECORDING.pictures(f"{model}.{case}")]
 
 
 @pytest.mark.parametrize("case", peer.CASES)
@@ -35,7 +32,6 @@ def test_picture(device, peer_files, measured, model, case):
     is_in_sample = (model == "klein-4b") == (device.tier == "plain")
     device.skip_if_software_unless(is_in_sample, on_dot=is_in_sample)
     flags = peer.case_flags(model, case)
-    assert shlex.join(flags) in MANIFEST["commands"][f"{model}.{case}"]
     pictures = draw_batch(*peer_files[model].flags(), *flags, device=device)
     for picture, wanted in zip(pictures, stored_pictures(model, case), strict=True):
         assert reference.is_well_exposed(wanted)

@@ -17,17 +17,6 @@ FLOOR, FLOOR_IN_8_BITS = 44, 39  # dB
 MANY_ROWS = Request("a red fox in the snow at night, " * 3, width=128, height=96)
 
 
-@pytest.fixture
-def check(measured):
-    def compare(picture, wanted, floor=FLOOR):
-        assert reference.is_well_exposed(wanted)
-        score = reference.psnr(picture, wanted)
-        measured(f"{score:.1f} dB")
-        assert score >= floor
-
-    return compare
-
-
 @pytest.mark.parametrize("planted", [False, True], ids=["ordinary", "planted"])
 @pytest.mark.parametrize("file_type", [pytest.param("BF16", marks=pytest.mark.validated), "F16"])
 def test_picture(device, small_files, check, model, file_type, planted):
