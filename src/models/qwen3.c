@@ -1,5 +1,8 @@
 #include "models/qwen3.h"
 
+#include <string.h>
+
+#include "base/log.h"
 #include "models/embedding.h"
 
 static const float EPS = 1e-6F;
@@ -18,31 +21,69 @@ static tensor self_attention(scope w, tensor x, tensor angles, int valid_rows) {
                   at(w, "o_proj"));
 }
 
-static tensor layer(scope w, tensor x, tensor angles, int valid_rows) {
+tensor qwen3_layer(scope w, tensor x, tensor angles, int valid_rows) {
     tensor h = rms_norm(x, at(w, "input_layernorm"), EPS);
     x = add(x, self_attention(at(w, "self_attn"), h, angles, valid_rows));
     return add(x, swiglu(at(w, "mlp"), rms_norm(x, at(w, "post_attention_layernorm"), EPS), NULL));
 }
 
-tensor qwen3_states(scope w, tensor embeddings, int valid_rows, const int *taps, int tap_count) {
+int qwen3_head_size(scope w) {
     tensor head_gain = weight_vector(w, "layers.0.self_attn.q_norm.weight", 0);
     if (head_gain->cols % 2)
         fail(w.graph->err, "layers.0.self_attn.q_norm.weight has an odd length, %d",
              head_gain->cols);
+    return head_gain->cols;
+}
+
+tensor qwen3_states(scope w, tensor embeddings, int valid_rows, const int *taps, int tap_count) {
     const token_run places = {embeddings->rows, 1, .down = {1}};
-    tensor angles = rope_angles(w.graph, (rope_axes){{head_gain->cols}, THETA}, &places, 1);
+    tensor angles = rope_angles(w.graph, (rope_axes){{qwen3_head_size(w)}, THETA}, &places, 1);
 
     tensor x = embeddings, states = NULL;
     for (int tap = 0, done = 0; tap < tap_count; tap++) {
         for (; done < taps[tap]; done++)
-            x = layer(at_index(w, "layers", done), x, angles, valid_rows);
+            x = qwen3_layer(at_index(w, "layers", done), x, angles, valid_rows);
         states = states ? join_cols(states, x) : x;
     }
     return states;
 }
 
+typedef struct {
+    qwen3_kind kind;
+    bool is_certain;
+} verdict;
+
+static verdict kind_of(const network *net) {
+    const char *declared = metadata_text(net->file, "general.architecture");
+    if (declared && strcmp(declared, "qwen3vl") == 0)
+        return (verdict){QWEN3_VL, true};
+    // Qwen3-VL's text side is sometimes converted alone, and then keeps only its larger base.
+    if (declared && strcmp(declared, "qwen3") == 0)
+        return (verdict){PLAIN_QWEN3,
+                         metadata_number(net->file, "qwen3.rope.freq_base", 0) == THETA};
+    error ignored = {0};
+    const network *tower = checkpoint_network(net->file, ROLE_VISION, &ignored);
+    if (tower && strcmp(tower->path, net->path) == 0)
+        return (verdict){QWEN3_VL, true};
+    const weight *table = network_weight(net, "embed_tokens.weight");
+    bool is_part = table && strstr(table->stored_name, "language_model.");
+    return (verdict){is_part ? QWEN3_VL : PLAIN_QWEN3, false};
+}
+
+void require_qwen3(const encoder *e, const prompt *p, qwen3_kind needed) {
+    static const char *const names[] = {[PLAIN_QWEN3] = "plain Qwen3", [QWEN3_VL] = "Qwen3-VL"};
+    verdict found = kind_of(e->net);
+    if (found.kind != needed && found.is_certain)
+        fail(e->w.graph->err, "wrong text encoder: %s is %s, and this model needs %s", e->net->path,
+             names[found.kind], names[needed]);
+    else if (found.kind != needed && !p->is_negative)
+        log_warning("%s seems to be %s, and this model needs %s", e->net->path, names[found.kind],
+                    names[needed]);
+}
+
 conditioning qwen3_condition(const encoders *e, const prompt *p, const qwen3_reading *reading) {
     graph *g = e->llm.w.graph;
+    require_qwen3(&e->llm, p, PLAIN_QWEN3);
     const weight *input = network_weight(e->diffusion, reading->input);
     const weight *table = token_embeddings(e->llm.net, g->err);
     int count = reading->tap_count, width = input ? input->cols / count : 0;

@@ -6,6 +6,15 @@
 
 enum { FULL_ENCODER_LAYERS = 36, MAX_TAPS = 12 };
 
+// Their text sides have the same names and shapes, but other weights and positions.
+typedef enum { PLAIN_QWEN3, QWEN3_VL } qwen3_kind;
+
+// Fails if the encoder's file says that it is the other kind, and warns if it only suggests so.
+void require_qwen3(const encoder *e, const prompt *p, qwen3_kind needed);
+
+int qwen3_head_size(scope w);
+tensor qwen3_layer(scope w, tensor x, tensor angles, int valid_rows);
+
 // The residual stream after each number of layers in `taps`, which rise, side by side. Rows from
 // `valid_rows` on are padding: they are computed, but no row attends to them.
 tensor qwen3_states(scope w, tensor embeddings, int valid_rows, const int *taps, int tap_count);
