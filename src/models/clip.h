@@ -17,5 +17,5 @@ typedef struct {
 // an end token, is padded, and is encoded and weighed on its own. L and G cut a prompt alike.
 conditioning clip_condition(const encoder *e, const prompt *p, clip_reading reading);
 
-// The first chunk's pooled row: the last layer's, normalised, at the first end token.
+// The pooled row of the first 75 tokens: the last layer's, normalised, at the end token.
 tensor clip_pooled(const encoder *e, const prompt *p);

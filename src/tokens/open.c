@@ -127,6 +127,10 @@ static tokenizer *open_built_in(const network *encoder, error *err) {
 tokenizer *tokenizer_open(const char *path, const network *encoder, error *err) {
     if (failed(err))
         return NULL;
+    if (encoder && (encoder->role == ROLE_CLIP_L || encoder->role == ROLE_CLIP_G))
+        return built_in_clip(err);
+    if (encoder && encoder->role == ROLE_T5)
+        return built_in_t5(err);
     arena pool = {0};
     tokenizer *t = NULL;
     if (path) {

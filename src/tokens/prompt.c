@@ -6,6 +6,7 @@
 
 #include "base/memory.h"
 
+#define BREAK "BREAK"
 #define EMPHASIS 1.1
 // Long before this, the heaviest words are all that the model sees.
 #define MAX_WEIGHT 1e6
@@ -21,6 +22,7 @@ typedef struct {
 
 typedef struct {
     int groups[BRACKET_KINDS]; // the innermost of each kind
+    int section;               // how many times BREAK came before
 } position;
 
 typedef struct {
@@ -30,6 +32,7 @@ typedef struct {
     group *groups;
     int group_count;
     position here;
+    int chunk; // the tokens of a chunk; 0 where BREAK is a word like any other
 } parser;
 
 static double limited(double factor) {
@@ -73,6 +76,16 @@ static size_t read_weight(const char *text, double *factor) {
     return (size_t)(c + 1 - text);
 }
 
+static bool is_word_byte(char byte) {
+    return byte == '_' || (byte >= '0' && byte <= '9') ||
+           ((byte | 0x20) >= 'a' && (byte | 0x20) <= 'z');
+}
+
+static bool is_break(const char *prompt, const char *text) {
+    return strncmp(text, BREAK, strlen(BREAK)) == 0 && !is_word_byte(text[strlen(BREAK)]) &&
+           (text == prompt || !is_word_byte(text[-1]));
+}
+
 // Takes one bracket, weight, escape or plain byte, and returns its length.
 static size_t parse_next(parser *p, const char *text) {
     int round = p->here.groups[ROUND], square = p->here.groups[SQUARE];
@@ -99,8 +112,11 @@ static size_t parse_next(parser *p, const char *text) {
 }
 
 static void parse(parser *p, const char *prompt) {
-    while (*prompt)
-        prompt += parse_next(p, prompt);
+    for (const char *text = prompt; *text;) {
+        bool breaks = p->chunk && is_break(prompt, text);
+        p->here.section += breaks;
+        text += breaks ? strlen(BREAK) : parse_next(p, text);
+    }
     p->here = (position){0};
     // Parents come first, so one pass multiplies out any depth of nesting.
     for (int i = 1; i < p->group_count; i++)
@@ -112,45 +128,62 @@ static float weight_at(const parser *p, size_t byte) {
     return (float)limited(p->groups[groups[ROUND]].factor * p->groups[groups[SQUARE]].factor);
 }
 
-// Each run of one weight is tokenised as a whole. Returns the count of tokens, kept or not.
+// `total` counts the tokens, kept or not.
+static void add_token(prompt_tokens *tokens, size_t *total, int32_t id, float factor) {
+    if (++*total > PUMICE_MAX_PROMPT_TOKENS)
+        return;
+    tokens->ids[tokens->count] = id;
+    tokens->weights[tokens->count++] = factor;
+}
+
+// Each run of one weight and section is tokenised as a whole. Returns the count of tokens.
 static size_t tokenize_runs(const tokenizer *t, const parser *p, prompt_tokens *tokens,
                             error *err) {
     size_t total = 0;
     for (size_t start = 0, end = 0; start < p->length && !failed(err); start = end) {
         float run_weight = weight_at(p, start);
-        while (end < p->length && weight_at(p, end) == run_weight)
+        int section = p->positions[start].section;
+        while (end < p->length && weight_at(p, end) == run_weight &&
+               p->positions[end].section == section)
             end++;
         size_t count;
         int32_t *ids = tokenizer_encode(t, p->text + start, end - start, &count, err);
-        for (size_t i = 0; i < count && tokens->count < PUMICE_MAX_PROMPT_TOKENS; i++) {
-            tokens->ids[tokens->count] = ids[i];
-            tokens->weights[tokens->count++] = run_weight;
-        }
-        total += count;
+        for (size_t i = 0; i < count; i++)
+            add_token(tokens, &total, ids[i], run_weight);
+        bool ends_chunk = p->chunk && end < p->length && p->positions[end].section != section;
+        while (ends_chunk && total % (size_t)p->chunk)
+            add_token(tokens, &total, NO_TOKEN, 1);
         free(ids);
         error_prefix(err, "reading the prompt");
     }
     return total;
 }
 
-prompt_tokens prompt_tokenize(const tokenizer *t, const char *before, const char *prompt,
-                              const char *after, bool is_literal, error *err) {
-    size_t length = strlen(prompt), capacity = strlen(before) + length + strlen(after);
+typedef struct {
+    const char *before, *after;
+    bool is_literal;
+    int chunk;
+} prompt_form;
+
+static prompt_tokens tokenize_as(const tokenizer *t, const char *prompt, prompt_form form,
+                                 error *err) {
+    size_t length = strlen(prompt), capacity = strlen(form.before) + length + strlen(form.after);
     if (length > PUMICE_MAX_PROMPT_BYTES)
         fail(err, "the prompt has %zu bytes; the limit is %d", length, PUMICE_MAX_PROMPT_BYTES);
     parser p = {.text = NEW(char, capacity, err),
                 .positions = NEW(position, capacity, err),
-                .groups = NEW(group, length + 1, err)};
+                .groups = NEW(group, length + 1, err),
+                .chunk = form.chunk};
     prompt_tokens tokens = {.ids = NEW(int32_t, PUMICE_MAX_PROMPT_TOKENS, err),
                             .weights = NEW(float, PUMICE_MAX_PROMPT_TOKENS, err)};
     if (!failed(err)) {
         p.groups[p.group_count++].factor = 1;
-        keep_text(&p, before, strlen(before));
-        if (is_literal)
+        keep_text(&p, form.before, strlen(form.before));
+        if (form.is_literal)
             keep_text(&p, prompt, length);
         else
             parse(&p, prompt);
-        keep_text(&p, after, strlen(after));
+        keep_text(&p, form.after, strlen(form.after));
 
         size_t total = tokenize_runs(t, &p, &tokens, err);
         if (total > PUMICE_MAX_PROMPT_TOKENS)
@@ -163,6 +196,16 @@ prompt_tokens prompt_tokenize(const tokenizer *t, const char *before, const char
     if (failed(err))
         prompt_tokens_free(&tokens);
     return tokens;
+}
+
+prompt_tokens prompt_tokenize(const tokenizer *t, const char *before, const char *prompt,
+                              const char *after, bool is_literal, error *err) {
+    return tokenize_as(t, prompt, (prompt_form){before, after, is_literal, .chunk = 0}, err);
+}
+
+prompt_tokens prompt_tokenize_chunks(const tokenizer *t, const char *prompt, bool is_literal,
+                                     int chunk, error *err) {
+    return tokenize_as(t, prompt, (prompt_form){"", "", is_literal, chunk}, err);
 }
 
 void prompt_tokens_free(prompt_tokens *tokens) {

@@ -23,6 +23,14 @@ static void print_ids(const tokenizer *t, const json *text, error *err) {
     free(ids);
 }
 
+static const network *encoder_in(const checkpoint *file, error *err) {
+    static const network_role roles[] = {ROLE_TEXT_ENCODER, ROLE_CLIP_L, ROLE_CLIP_G, ROLE_T5};
+    const network *encoder = NULL;
+    for (size_t i = 0; i < COUNT(roles) && !encoder; i++)
+        encoder = checkpoint_network(file, roles[i], err);
+    return encoder;
+}
+
 int main(int argc, char **argv) {
     static const struct option options[] = {{"tokenizer", required_argument, NULL, 't'},
                                             {"encoder", required_argument, NULL, 'e'},
@@ -40,7 +48,7 @@ int main(int argc, char **argv) {
     error err = {0};
     json *texts = json_parse_file(argv[optind], &err);
     checkpoint *file = encoder_path ? checkpoint_open(encoder_path, &err) : NULL;
-    const network *encoder = file ? checkpoint_network(file, ROLE_TEXT_ENCODER, &err) : NULL;
+    const network *encoder = file ? encoder_in(file, &err) : NULL;
     if (file && !encoder)
         fail(&err, "%s holds no text encoder", encoder_path);
 

@@ -10,6 +10,8 @@
 //   run_network BACKEND TIER MASK FILE OUT condition PROMPT [NAME VALUE]...
 //       with FILE and reference PICTURE, which may repeat; negative 1, clip-skip N, preset NAME,
 //       size WIDTH,HEIGHT. FILE is the diffusion model's, and the summary is a last row.
+//   run_network BACKEND TIER MASK FILE OUT t5 PROMPT LEAST_ROWS
+//   run_network BACKEND TIER MASK FILE OUT clip-l|clip-g PROMPT SKIP,FINAL_NORM,ZERO_PAD,SUMMARY
 //   run_network BACKEND TIER MASK FILE - check [text-width N] [summary-width N]
 //
 // PUMICE_TEST_PRECISION sets the precision.
@@ -22,7 +24,9 @@
 #include "engine/image_model.h"
 #include "image/job.h"
 #include "models/autoencoder.h"
+#include "models/clip.h"
 #include "models/qwen3.h"
+#include "models/t5.h"
 
 enum { BACKEND = 1, TIER, MASK, MODEL, OUTPUT, MODE, FIRST_ARGUMENT, MAX_IDS = 8192 };
 
@@ -106,11 +110,38 @@ static stage qwen3_stage(const network *net, const int *ids, int count, int vali
     return s;
 }
 
-static void run_encoder(trial *t, error *err) {
+// CLIP or T5, with the numbers of its mode.
+static stage reading_stage(const network *net, const char *text, const int *n, error *err) {
+    stage s = {graph_create(net, err), .doing = "encoding the prompt"};
+    tokenizer *tokens = tokenizer_open(NULL, net, err);
+    if (!tokens)
+        return s;
+    s.graph->is_delicate = true;
+    const encoder e = {net, root_scope(s.graph), tokens};
+    const prompt p = {.text = text};
+    conditioning c = net->role == ROLE_T5
+                         ? t5_condition(&e, &p, n[0])
+                         : clip_condition(&e, &p, (clip_reading){n[0], n[1], n[2], n[3]});
+    s.inputs.text = c;
+    s.output = c.summary ? join_rows(c.rows, c.summary) : c.rows;
+    tokenizer_close(tokens);
+    return s;
+}
+
+static stage encoder_stage(const trial *t, error *err) {
     static int ids[MAX_IDS];
+    if (t->net->role != ROLE_TEXT_ENCODER) {
+        int n[4] = {0};
+        numbers(t->arguments[1], n, COUNT(n));
+        return reading_stage(t->net, t->arguments[0], n, err);
+    }
     int taps[MAX_TAPS], tap_count = numbers(t->arguments[2], taps, MAX_TAPS);
-    stage s = qwen3_stage(t->net, ids, numbers(t->arguments[0], ids, MAX_IDS),
-                          number(t->arguments[1]), taps, tap_count, err);
+    return qwen3_stage(t->net, ids, numbers(t->arguments[0], ids, MAX_IDS), number(t->arguments[1]),
+                       taps, tap_count, err);
+}
+
+static void run_encoder(trial *t, error *err) {
+    stage s = encoder_stage(t, err);
     runner *r = stages_fit(&t->where, &s, 1, 1, err);
     float *states = room_for(t, &s, err);
     if (states) {
@@ -220,6 +251,12 @@ static int write_true_size(const trial *t, stage *stages, error *err) {
                                 (int[]){network_count(net, "layers")}, 1, err);
         return 1;
     }
+    if (net->role == ROLE_CLIP_L || net->role == ROLE_CLIP_G || net->role == ROLE_T5) {
+        const int n[] = {net->role == ROLE_T5 ? COUNT(ids) : 1, true, false,
+                         net->role == ROLE_CLIP_G};
+        stages[0] = reading_stage(net, "a cat", n, err);
+        return 1;
+    }
     const diffusion_family *family = family_of(net);
     int cell = family ? family->cell_pixels : autoencoder_format(net, err).cell_pixels;
     latent_shape shape = latent_of(net, 1024 / MAX(cell, 1), 1024 / MAX(cell, 1), err);
@@ -260,12 +297,18 @@ int main(int count, char **words) {
     } modes[] = {
         {"diffusion", ROLE_DIFFUSION, 6, run_diffusion},
         {"encoder", ROLE_TEXT_ENCODER, 3, run_encoder},
+        {"clip-l", ROLE_CLIP_L, 2, run_encoder},
+        {"clip-g", ROLE_CLIP_G, 2, run_encoder},
+        {"t5", ROLE_T5, 2, run_encoder},
         {"vae", ROLE_VAE, 3, run_vae},
         {"vae-encoder", ROLE_VAE, 3, run_vae},
         {"condition", ROLE_DIFFUSION, 1, run_conditioning},
         {"check", ROLE_DIFFUSION, 0, check},
         {"check", ROLE_TEXT_ENCODER, 0, check},
         {"check", ROLE_VAE, 0, check},
+        {"check", ROLE_CLIP_L, 0, check},
+        {"check", ROLE_CLIP_G, 0, check},
+        {"check", ROLE_T5, 0, check},
     };
     if (count < FIRST_ARGUMENT) {
         fputs("usage: see the top of run_network.c\n", stderr);
