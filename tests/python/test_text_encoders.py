@@ -318,8 +318,8 @@ def test_clip_l_may_have_a_projection(tmp_path):
 
 def test_other_towers_are_neither_l_nor_g(tmp_path):
     tensors = hollow(replace(CLIP_G, width=1024), "F16", "open_clip")
-    report = succeed(BUILD / "pumice", "inspect", write_safetensors(tmp_path / "h.sft", tensors))
-    assert "a CLIP other than L or G" in report
+    path = write_safetensors(tmp_path / "h.sft", tensors)
+    assert "a CLIP other than L or G" in run(BUILD / "pumice", "image", "-m", path, "-p", "a").stderr
 
 
 def test_umt5_is_refused(tmp_path):
