@@ -103,7 +103,7 @@ static void resolve_schedule(const network *diffusion, pumice_image_request *r, 
         log_info("noise levels: those published for %s", variant->name);
     }
     if (r->sigmas) {
-        schedule_check(r->sigmas, r->sigma_count, err);
+        schedule_check(noising_of(diffusion), r->sigmas, r->sigma_count, err);
         r->steps = r->sigma_count - 1;
     }
     if (!r->steps) {
@@ -112,6 +112,8 @@ static void resolve_schedule(const network *diffusion, pumice_image_request *r, 
     }
     require_range("the number of steps", r->steps, 1, PUMICE_MAX_STEPS, err);
 
+    if (!r->scheduler && !r->sigmas)
+        r->scheduler = sampler_default_scheduler(r->sampler, noising_of(diffusion));
     const char *published = published_scheduler(variant);
     if (!r->scheduler && !r->sigmas)
         log_info("scheduler: %s, as published for %s", published, variant->name);

@@ -3,8 +3,19 @@
 
 #include "models/model.h"
 
-// Of 0 to 1000.
+enum { TIMESTEPS = 1000, LAST_TIMESTEP = TIMESTEPS - 1 };
+
+// A flow model's sigma is at most 1, and its timestep 1000 times that. Other models were trained
+// on the levels of the timesteps 0 to 999, between which log sigma is interpolated.
+static inline bool is_flow(noising n) {
+    return n.predicts == PREDICTS_FLOW;
+}
+
 float noising_timestep(noising n, float sigma);
+double noising_sigma(noising n, double timestep);
+
+// A noisy latent is this much of the picture plus sigma times the noise.
+double noising_picture_share(noising n, double sigma);
 
 // What a noisy latent is multiplied by on its way into the model.
 float noising_input_scale(noising n, float sigma);

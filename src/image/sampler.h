@@ -22,6 +22,8 @@ typedef struct {
 // Returns the sampler's own spelling of `name`; an error lists those that there are.
 const char *sampler_name(const char *name, error *err);
 float sampler_default_eta(const char *name);
+// NULL, or the scheduler whose timesteps the sampler was made for. `name` may be NULL.
+const char *sampler_default_scheduler(const char *name, noising n);
 
 // `x` comes in at the level sigmas[0] and leaves as the finished latent.
 void sampler_run(const char *name, const sampling *job, float *x, error *err);

@@ -1,7 +1,7 @@
 // The noise levels that a sampler walks down.
 #pragma once
 
-#include "models/model.h"
+#include "image/noising.h"
 
 typedef struct {
     int steps;
@@ -18,4 +18,4 @@ const char *scheduler_name(const char *name, error *err);
 int schedule_fill(const char *name, schedule_options options, float *sigmas, error *err);
 
 // Checks levels that the user gave.
-void schedule_check(const float *sigmas, int count, error *err);
+void schedule_check(noising n, const float *sigmas, int count, error *err);

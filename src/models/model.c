@@ -23,7 +23,8 @@ const diffusion_family *family_of(const network *diffusion) {
 
 noising noising_of(const network *diffusion) {
     const diffusion_family *family = family_of(diffusion);
-    return family->noising_of ? family->noising_of(diffusion) : (noising){PREDICTS_FLOW, false};
+    return family->noising_of ? family->noising_of(diffusion)
+                              : (noising){.predicts = PREDICTS_FLOW};
 }
 
 // Names that a hub gives to the parts of any model.

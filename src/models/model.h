@@ -43,11 +43,14 @@ typedef struct {
 } diffusion_inputs;
 
 // A flow model predicts noise minus picture.
-typedef enum { PREDICTS_FLOW, PREDICTS_NOISE, PREDICTS_V } prediction;
+typedef enum { PREDICTS_FLOW, PREDICTS_NOISE, PREDICTS_V, PREDICTS_PICTURE } prediction;
+
+enum { ALIGNED_STEPS = 10 };
 
 typedef struct {
     prediction predicts;
-    bool ends_in_pure_noise; // its training schedule has a zero terminal SNR
+    bool ends_in_pure_noise;     // its training schedule has a zero terminal SNR
+    const float *aligned_levels; // NULL, or the ALIGNED_STEPS + 1 that the scheduler "ays" takes
 } noising;
 
 // One row for each kind of diffusion model. A function that is NULL means what its comment says.
