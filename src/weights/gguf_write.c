@@ -96,6 +96,8 @@ static void put_values(writer *out, const new_tensor *t, stop_test stop) {
 
 void write_gguf(FILE *stream, new_tensor_list tensors, metadata_list metadata, stop_test stop,
                 error *err) {
+    if (failed(err))
+        return;
     writer out = {stream, 0, err};
     size_t entries = metadata.count;
     for (size_t i = 0; i < tensors.count; i++)

@@ -7,7 +7,7 @@ set(CMAKE_C_EXTENSIONS OFF)
 add_compile_definitions(_GNU_SOURCE)
 add_compile_options(-O1 -gline-tables-only -fsanitize=fuzzer-no-link,address,undefined
                     -fno-sanitize-recover=all)
-add_link_options(-fsanitize=fuzzer,address,undefined -Wl,--wrap=file_map,--wrap=file_unmap)
+add_link_options(-fsanitize=fuzzer,address,undefined -Wl,--wrap=file_map,--wrap=file_unmap,--wrap=file_give_back)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(packages REQUIRED QUIET IMPORTED_TARGET cmocka jansson libpcre2-8 libutf8proc)
 
@@ -19,7 +19,7 @@ file(GLOB sources CONFIGURE_DEPENDS ${folders})
 add_library(readers STATIC ${sources} checkpoints.c ../weights/drafts.c)
 target_include_directories(readers PUBLIC "${root}/src" "${root}/include")
 target_compile_definitions(readers
-    PRIVATE QWEN3_MERGES_FILE="${root}/src/tokens/data/qwen3_merges.bin")
+    PRIVATE DATA_FOLDER="${root}/src/tokens/data/")
 target_link_libraries(readers PUBLIC PkgConfig::packages m)
 
 file(GLOB targets CONFIGURE_DEPENDS fuzz_*.c)

@@ -4,6 +4,7 @@
 
 #include "fuzz.h"
 #include "weights/language.h"
+#include "weights/retype.h"
 
 static const struct {
     const char *prefix, *tensors;
@@ -32,7 +33,7 @@ void add_network_seeds(buffer (*write)(const draft *d)) {
         add_seed(write(draft_of(networks[i].prefix, networks[i].tensors)));
 }
 
-static void use_network(const network *net) {
+void use_network(const network *net) {
     for (size_t i = 0; net && i < net->weight_count; i++) {
         const weight *w = &net->weights[i];
         REQUIRE(w->rows > 0 && w->cols > 0 && w->type < TYPE_COUNT);
@@ -80,6 +81,25 @@ static void use_language_model(const checkpoint *file) {
                              settings.turned_channels <= settings.head_size));
 }
 
+// What is converted opens again.
+static void convert(checkpoint *file) {
+    error err = {0};
+    conversion job = {.whole = file, .type = "q4_1", .rules = "w1=f16"};
+    for (network_role role = 0; role < ROLE_COUNT; role++)
+        job.files[role] = checkpoint_network(file, role, &err) ? file : NULL;
+    write_converted(&job, "converted", &err);
+    if (!failed(&err)) {
+        checkpoint *again = checkpoint_open("converted", &err);
+        REQUIRE(again);
+        checkpoint_close(again);
+        remove("converted"); // replacing it would make the file system write it to disk
+    }
+    checkpoint_retype(file, job.type, job.rules, &err);
+    checkpoint_fill(file, NULL, NULL, &err);
+    for (network_role role = 0; role < ROLE_COUNT; role++)
+        use_network(checkpoint_network(file, role, &err));
+}
+
 void use_checkpoint(const char *path) {
     error err = {0};
     checkpoint *file = checkpoint_open(path, &err);
@@ -93,5 +113,6 @@ void use_checkpoint(const char *path) {
     for (network_role role = 0; role < ROLE_COUNT; role++)
         use_network(checkpoint_network(file, role, &(error){0}));
     use_language_model(file);
+    convert(file);
     checkpoint_close(file);
 }

@@ -24,5 +24,7 @@ buffer *add_array(draft *d, const char *key, uint32_t kind, size_t count);
 // Opens a model file, and uses everything that it offers.
 void use_checkpoint(const char *path);
 
+void use_network(const network *net);
+
 // Adds a seed for each architecture and naming.
 void add_network_seeds(buffer (*write)(const draft *d));

@@ -35,6 +35,7 @@ const char *as_file(const void *bytes, size_t size) {
 // NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses the names.
 __typeof__(file_map) __wrap_file_map, __real_file_map;
 __typeof__(file_unmap) __wrap_file_unmap, __real_file_unmap;
+__typeof__(file_give_back) __wrap_file_give_back;
 
 mapped_file __wrap_file_map(const char *path, error *err) {
     mapped_file map = __real_file_map(path, err), copy = map;
@@ -50,6 +51,10 @@ mapped_file __wrap_file_map(const char *path, error *err) {
 void __wrap_file_unmap(mapped_file *file) {
     free((void *)file->bytes);
     *file = (mapped_file){0};
+}
+
+void __wrap_file_give_back(const uint8_t *bytes, int64_t size) {
+    (void)bytes, (void)size;
 }
 // NOLINTEND(bugprone-reserved-identifier)
 
