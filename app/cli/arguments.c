@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "options.h"
+#include "repeat.h"
 #include "text.h"
 
 enum { MAX_FLAGS = 512, MAX_FLAG_LENGTH = 40, OPERAND = 1 };
@@ -127,6 +128,8 @@ void parse_arguments(unsigned command, int count, char **arguments, settings *ch
     for (const flag *entry = list->flags; entry < list->flags + list->count; entry++)
         if (entry->is_given && entry->row->effect == EFFECT_UNBUILT)
             option_apply(entry->row, entry->text, entry->last_value, chosen, err);
+    if (chosen->repeated_file)
+        repeat_picture(chosen, err);
     settings_place_modules(chosen, err);
     free(list);
 }

@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "commands.h"
+#include "loras.h"
 
 // Below this many operations a byte, memory rather than arithmetic sets a kernel's pace.
 static const double memory_bound_intensity = 8;
@@ -66,7 +67,7 @@ bool names_language_bench(int count, char **arguments) {
     return model != NULL;
 }
 
-void bench_command(const settings *chosen, pumice_error *err) {
+void bench_command(settings *chosen, pumice_error *err) {
     pumice_bench_options options = chosen->bench;
     options.devices = chosen->files.devices;
     options.decode_pixels = settings_decode_pixels(chosen, options.width, options.height);
@@ -79,11 +80,16 @@ void bench_command(const settings *chosen, pumice_error *err) {
              "%s, %s, %dx%d, %sprecision %s, median of %d. The weights are random.", options.model,
              options.type, options.width, options.height, cut, options.devices.precision,
              options.repeats);
+    lora_list loras = find_loras(chosen, err);
     if (chosen->files.diffusion_model) {
+        options.loras = loras.items;
+        options.lora_count = loras.count;
         options.files = &chosen->files;
         snprintf(table.title, sizeof table.title, "%.100s, %dx%d, precision %s, median of %d.",
                  name_of(chosen->files.diffusion_model).text, options.width, options.height,
                  options.devices.precision, options.repeats);
     }
+    if (loras.count && !options.files)
+        refuse(err, "a LoRA is timed on the files that --diffusion-model and the others name");
     pumice_bench(&options, print_timing, &table, err);
 }

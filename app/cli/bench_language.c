@@ -314,7 +314,7 @@ static void run_benchmarks(const settings *chosen, pumice_error *err) {
     json_decref(run.printer.shown_fields);
 }
 
-void language_bench_command(const settings *chosen, pumice_error *err) {
+void language_bench_command(settings *chosen, pumice_error *err) {
     settings offline = *chosen;
     offline.is_offline = true;
     if (chosen->tests.compared && (!chosen->operand || chosen->model))

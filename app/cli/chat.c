@@ -246,7 +246,7 @@ static void read_piped_prompt(chat *c, pumice_error *err) {
         refuse(err, "the prompt is empty; give one with -p or -f, or on standard input");
 }
 
-void chat_command(const settings *chosen, pumice_error *err) {
+void chat_command(settings *chosen, pumice_error *err) {
     chat c = {&chosen->chat, .history = must_have(json_array(), err),
               .has_terminal = isatty(STDIN_FILENO)};
     chat_inputs_read(&c.inputs, chosen, err);

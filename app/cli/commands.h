@@ -2,7 +2,7 @@
 
 #include "options.h"
 
-typedef void command_function(const settings *chosen, pumice_error *err);
+typedef void command_function(settings *chosen, pumice_error *err);
 
 command_function image_command, bench_command, devices_command, doctor_command, inspect_command,
     pull_command, language_bench_command, chat_command, perplexity_command, convert_command;

@@ -4,7 +4,7 @@
 #include "console.h"
 
 // Ctrl-C ends the program as it does anywhere, which removes the unfinished file.
-void convert_command(const settings *chosen, pumice_error *err) {
+void convert_command(settings *chosen, pumice_error *err) {
     pumice_model_options files = chosen->files;
     files.checkpoint = chosen->model;
     const char *path = chosen->output ? chosen->output : "output.gguf";

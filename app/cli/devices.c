@@ -11,7 +11,7 @@ void print_device_names(void) {
         printf("%s\t%s\n", devices[i].name, devices[i].description);
 }
 
-void devices_command(const settings *chosen, pumice_error *err) {
+void devices_command(settings *chosen, pumice_error *err) {
     (void)chosen, (void)err;
     pumice_device_info devices[MAX_DEVICES];
     size_t count = pumice_list_devices(devices, COUNT(devices));

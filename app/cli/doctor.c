@@ -56,7 +56,7 @@ static void print_finding(const pumice_finding *finding, void *context) {
     print_line(finding->name, outcomes[finding->kind], finding->value);
 }
 
-void doctor_command(const settings *chosen, pumice_error *err) {
+void doctor_command(settings *chosen, pumice_error *err) {
     static report r;
     const pumice_device_options *options = &chosen->files.devices;
     puts("machine");

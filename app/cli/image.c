@@ -6,28 +6,26 @@
 #include "console.h"
 #include "dry_run.h"
 #include "inputs.h"
+#include "loras.h"
 #include "output.h"
 #include "parameters.h"
 #include "pull.h"
-
-static void check_for_lora(const pumice_image_request *request, pumice_error *err) {
-    const char *tag = request->prompt ? strstr(request->prompt, "<lora:") : NULL;
-    const char *end = tag ? strchr(tag, '>') : NULL;
-    if (end && !request->literal_prompt)
-        refuse(err, "not built yet: LoRA, which %.*s in the prompt asks for", (int)(end + 1 - tag),
-               tag);
-}
+#include "repeat.h"
 
 // A set fills the roles that no flag has filled. `paths` holds the text.
 static void use_set(const model_set *set, settings *job, file_path *paths, pumice_error *err) {
-    const char **roles[SET_ROLES] = {[SET_DIFFUSION_MODEL] = &job->files.diffusion_model,
-                                     [SET_TEXT_ENCODER] = &job->files.text_encoder,
-                                     [SET_VAE] = &job->files.vae};
+    pumice_model_options *f = &job->files;
+    const char **roles[SET_FILES] = {[SET_DIFFUSION_MODEL] = &f->diffusion_model,
+                                     [SET_TEXT_ENCODER] = &f->text_encoder,
+                                     [SET_VAE] = &f->vae,
+                                     [SET_VISION] = &f->vision,
+                                     [SET_CLIP_L] = &f->clip_l,
+                                     [SET_T5] = &f->t5};
     model_set wanted = *set;
-    for (int i = 0; i < SET_ROLES; i++) {
+    for (int i = 0; i < SET_FILES; i++) {
         if (*roles[i]) {
             wanted.files[i] = NULL;
-        } else {
+        } else if (set->files[i]) {
             paths[i] = set_file_path(set->files[i], err);
             *roles[i] = paths[i].text;
         }
@@ -97,15 +95,20 @@ static void complete_request(const pumice_image_model *model, settings *job, pum
     request->progress_context = job;
     request->preview = strcmp(job->preview, "proj") == 0 ? save_preview : NULL;
     pumice_image_resolve(model, request, err);
+    if (request->sigmas && !job->sigmas.count) { // the model's own, which the metadata must record
+        job->sigmas.count = request->sigma_count;
+        memcpy(job->sigmas.values, request->sigmas, (size_t)request->sigma_count * sizeof(float));
+    }
     request->decode_pixels = settings_decode_pixels(job, request->width, request->height);
     if (!failed(err) && !job->is_dry_run && (!request->prompt || !*request->prompt))
         say(SAY_WARNING, "the prompt is empty; give one with -p");
 }
 
-static void save_picture(const settings *job, const pumice_picture *picture, int index,
-                         pumice_error *err) {
+static void save_picture(const settings *job, const char *prompt, const pumice_picture *picture,
+                         int index, pumice_error *err) {
     settings drawn = *job;
     drawn.request.seed = picture->seed;
+    drawn.request.prompt = prompt;
     char *parameters = job->omits_metadata ? NULL : parameters_text(&drawn, err);
     file_path path = output_path(job, index, err);
     pumice_picture_save(picture, path.text, parameters, err);
@@ -114,33 +117,46 @@ static void save_picture(const settings *job, const pumice_picture *picture, int
     free(parameters);
 }
 
-static void draw_and_save(pumice_image_model *model, const settings *job, pumice_error *err) {
+static void draw_and_save(pumice_image_model *model, const settings *job,
+                          const char *recorded_prompt, pumice_error *err) {
     pumice_picture *pictures = pumice_draw(model, &job->request, err);
     for (int i = 0; i < job->request.batch_count && !failed(err); i++)
-        save_picture(job, &pictures[i], i, err);
+        save_picture(job, recorded_prompt, &pictures[i], i, err);
     pumice_pictures_free(pictures, job->request.batch_count);
 }
 
-void image_command(const settings *chosen, pumice_error *err) {
+static void draw_command(settings *job, pumice_error *err) {
     signal(SIGPIPE, SIG_IGN); // a reader that leaves early must not cost the picture
-    settings job = *chosen;
-    check_for_lora(&job.request, err);
-    if (job.wants_json && !job.is_dry_run)
+    job->output = job->output ? job->output : "output.png";
+    if (job->wants_json && !job->is_dry_run)
         refuse(err, "--json needs --dry-run");
-    if (job.is_dry_run)
-        job.files.devices.cache_folder = NULL;
-    else
-        output_prepare(&job, err);
+    lora_list loras = find_loras(job, err);
+    job->request.prompt = loras.prompt;
+    job->request.loras = loras.items;
+    job->request.lora_count = loras.count;
+    if (job->is_dry_run)
+        job->files.devices.cache_folder = NULL;
+    else if (!failed(err))
+        output_prepare(job, err);
     input_pictures inputs = {0};
-    load_inputs(&job, &inputs, err);
+    load_inputs(job, &inputs, err);
 
-    file_path set_paths[SET_ROLES];
-    pumice_image_model *model = failed(err) ? NULL : open_model(&job, set_paths, err);
-    complete_request(model, &job, err);
-    if (job.is_dry_run)
-        print_plan(model, &job.request, job.wants_json, err);
+    file_path set_paths[SET_FILES];
+    pumice_image_model *model = failed(err) ? NULL : open_model(job, set_paths, err);
+    complete_request(model, job, err);
+    if (job->is_dry_run)
+        print_plan(model, &job->request, job->wants_json, err);
     else
-        draw_and_save(model, &job, err);
+        draw_and_save(model, job, loras.recorded, err);
     pumice_image_model_close(model);
     free_inputs(&inputs);
+}
+
+void image_command(settings *chosen, pumice_error *err) {
+    if (strcmp(chosen->mode, "convert") == 0)
+        convert_command(chosen, err);
+    else if (strcmp(chosen->mode, "metadata") == 0)
+        metadata_command(chosen, err);
+    else
+        draw_command(chosen, err);
 }

@@ -36,7 +36,7 @@ static void print_tensor(const pumice_tensor_info *tensor) {
     putchar('\n');
 }
 
-void inspect_command(const settings *chosen, pumice_error *err) {
+void inspect_command(settings *chosen, pumice_error *err) {
     if (!chosen->operand)
         refuse(err, "inspect needs a file or a folder");
     pumice_file_info *info = pumice_inspect(chosen->operand, err);

@@ -21,12 +21,14 @@ static const command commands[] = {
      perplexity_command},
     {"pull", "[NAME]", "Download a set of model files; without a name, list the sets", FOR_PULL,
      pull_command},
+    {"convert", "[FLAGS]", "Write an image model's files as one GGUF, in another type", FOR_CONVERT,
+     convert_command},
     {"inspect", "FILE", "Say what a model file or folder holds", FOR_INSPECT, inspect_command},
     {"devices", "", "List the devices", FOR_DEVICES, devices_command},
     {"doctor", "[FLAGS]", "Check the devices, and print a report to send with a bug", FOR_DOCTOR,
      doctor_command},
-    {"bench", "[FLAGS]", "Time a language model's file, or a picture model on random weights",
-     FOR_BENCH, bench_command},
+    {"bench", "[FLAGS]", "Time a language model's file, or an image model", FOR_BENCH,
+     bench_command},
 };
 
 static const command language_bench = {"bench", "-m FILE [FLAGS]",

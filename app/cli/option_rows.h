@@ -17,8 +17,9 @@
 #define RANGES(member, low, high) STORED(KIND_RANGES, member), .lowest = (low), .highest = (high)
 
 // options_image.c
-extern const option_row model_rows[], file_rows[], editing_rows[], hires_rows[], picture_rows[],
-    sampling_rows[], output_rows[], bench_rows[], idle_rows[], unbuilt_rows[];
+extern const option_row model_rows[], file_rows[], convert_rows[], type_rows[], editing_rows[],
+    hires_rows[], picture_rows[], sampling_rows[], output_rows[], bench_rows[], idle_rows[],
+    unbuilt_rows[];
 
 // options_chat.c
 extern const option_row language_model_rows[], chat_rows[], token_sampling_rows[],

@@ -62,7 +62,9 @@ static const option_row general_rows[] = {
 
 const option_group option_groups[] = {
     {"Model", FOR_IMAGE, model_rows},
-    {"Files", FOR_IMAGE | FOR_BENCH, file_rows},
+    {"Conversion", FOR_CONVERT, convert_rows},
+    {"Files", FOR_IMAGE | FOR_BENCH | FOR_CONVERT, file_rows},
+    {"Weight types", FOR_IMAGE | FOR_CONVERT, type_rows},
     {"Picture", FOR_IMAGE, picture_rows},
     {"Editing", FOR_IMAGE, editing_rows},
     {"Second pass", FOR_IMAGE, hires_rows},

@@ -40,8 +40,8 @@ void settings_init(settings *chosen) {
         .preview = "none",
         .preview_path = "preview.png",
         .mode = "img_gen",
+        .metadata_format = "text",
         .fits_by_itself = true,
-        .output = "output.png",
         .log_level = "info",
     };
     chosen->request.width = chosen->request.height = 0;
@@ -68,6 +68,17 @@ static const char *keep_joined(settings *chosen, const char *first, const char *
     copy->next = chosen->owned;
     chosen->owned = copy;
     return copy->text;
+}
+
+const char *settings_keep(settings *chosen, const char *text, pumice_error *err) {
+    return keep_joined(chosen, text, NULL, err);
+}
+
+bool is_given(const settings *chosen, const option_row *row) {
+    for (size_t i = 0; i < chosen->given_count; i++)
+        if (chosen->given_fields[i] == row->field)
+            return true;
+    return false;
 }
 
 void settings_place_modules(settings *chosen, pumice_error *err) {
@@ -222,7 +233,7 @@ static void read_sigmas(const char *flag, const char *text, sigma_list *sigmas, 
 
 static const char *read_prompt(const char *path, settings *chosen, pumice_error *err) {
     char *text = read_text_file(path, PUMICE_MAX_PROMPT_BYTES, err);
-    const char *kept = text ? keep_joined(chosen, text, NULL, err) : NULL;
+    const char *kept = text ? settings_keep(chosen, text, err) : NULL;
     free(text);
     return kept;
 }
@@ -338,6 +349,8 @@ void option_apply(const option_row *row, const char *flag, const char *value, se
     static settings discarded; // has room for a field of any kind
     void *field = row->field ? (void *)((char *)chosen + row->field) : &discarded;
     store(row, flag, value, field, chosen, err);
+    if (!is_given(chosen, row) && chosen->given_count < COUNT(chosen->given_fields))
+        chosen->given_fields[chosen->given_count++] = row->field;
     if (row->effect == EFFECT_IDLE)
         note_idle(flag, chosen);
 }

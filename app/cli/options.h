@@ -71,7 +71,8 @@ typedef struct {
     sigma_list sigmas;
     text_list references;
     const char *start_file, *mask_file, *reference_arguments;
-    const char *lora_folder, *preview, *preview_path, *mode, *repeated_file;
+    const char *lora_folder, *preview, *preview_path, *mode;
+    const char *repeated_file, *described_file, *metadata_format;
     pumice_bench_options bench;
     test_lists tests;
     pumice_language_options language; // without its path, devices and cache type
@@ -81,7 +82,7 @@ typedef struct {
     bool keeps_experts_on_cpu;
     const char *device_names; // as llama.cpp has them
     bool wants_profile;
-    const char *output;
+    const char *output; // NULL for the command's usual name
     int output_begin_index;
     bool omits_metadata;
     bool is_encoder_on_cpu, is_vae_on_cpu, is_control_net_on_cpu, offloads_to_cpu;
@@ -93,7 +94,8 @@ typedef struct {
     bool is_verbose, has_color;
     const char *log_level;
     bool wants_help, wants_reference, wants_version, wants_device_names;
-    char idle_flags[2048]; // those given that change nothing, for the log
+    char idle_flags[2048];                 // those given that change nothing, for the log
+    size_t given_fields[256], given_count; // those that flags have set
     struct owned_text *owned;
 } settings;
 
@@ -159,9 +161,14 @@ bool next_option(option_walk *walk);
 void settings_init(settings *chosen);
 void settings_free(settings *chosen);
 
+// A copy that lives as long as the settings.
+const char *settings_keep(settings *chosen, const char *text, pumice_error *err);
+
 // Checks `value` (NULL for a switch) and applies it. Messages call the option `flag`.
 void option_apply(const option_row *row, const char *flag, const char *value, settings *chosen,
                   pumice_error *err);
+
+bool is_given(const settings *chosen, const option_row *row); // or any row for its field
 
 // Joins the shorthands and the lists that they stand for into what the library reads.
 void settings_place_modules(settings *chosen, pumice_error *err);

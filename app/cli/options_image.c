@@ -5,6 +5,30 @@ const option_row model_rows[] = {
     {"-m --model", "NAME", "A set that 'pumice pull' lists, a file or a folder (default: klein-4b)",
      PATH(model), .key = "model"},
     {"--yes", NULL, "Download a set's missing files without asking", SWITCH(may_download)},
+    {"--from", "FILE", "Repeat a picture from its metadata; other flags change what they name",
+     PATH(repeated_file)},
+    {"-M --mode", "MODE",
+     "Draw, do as 'pumice convert', or print the metadata of --image (default: img_gen)",
+     TEXT(mode), .choices = "img_gen convert metadata"},
+    {"--image", "FILE", "The picture whose metadata is printed", PATH(described_file)},
+    {"--metadata-format", "FORMAT", "Of that (default: text)", TEXT(metadata_format),
+     .choices = "text json"},
+    {0},
+};
+
+const option_row convert_rows[] = {
+    {"-m --model", "FILE", "A checkpoint, or any one file", PATH(model)},
+    {"-o --output", "FILE", "The GGUF file to write (default: output.gguf)", TEXT(output)},
+    {0},
+};
+
+const option_row type_rows[] = {
+    {"--type", "TYPE",
+     "Store the large weights as f32, f16, bf16, q8_0, q6_K, q5_K, q5_0, q5_1, q4_K, q4_0, q4_1, "
+     "q3_K or q2_K",
+     TEXT(files.type), .key = "type"},
+    {"--tensor-type-rules", "LIST", "REGEX=TYPE, for the weights whose names it finds",
+     TEXT(files.type_rules), .key = "tensor-type-rules"},
     {0},
 };
 
@@ -140,6 +164,8 @@ const option_row bench_rows[] = {
      INTEGER(bench.repeats, 1, 1000)},
     {"--stage", "NAME", "The one stage to time (default: all)", TEXT(bench.stage),
      .choices = "encode step decode"},
+    {"-p --prompt", "TEXT", "With --diffusion-model, for its <lora:NAME:WEIGHT> alone",
+     TEXT(request.prompt)},
     {"--profile", NULL, "Show each kernel's time and rate too", SWITCH(wants_profile)},
     {0},
 };
@@ -171,12 +197,9 @@ const option_row idle_rows[] = {
 
 const option_row unbuilt_rows[] = {
     {"--hires-sigmas", "LIST", "noise levels for the second pass", UNBUILT},
-    {"-M --mode", "MODE", "a mode other than img_gen", UNBUILT_UNLESS("img_gen")},
-    {"--type --tensor-type-rules --imat-in --imat-out", "TEXT", "converting weights", UNBUILT},
-    {"--convert-name", NULL, "converting weights", UNBUILT_SWITCH},
-    {"--image", "FILE", "reading a picture's metadata", UNBUILT},
-    {"--metadata-format", "FORMAT", "reading a picture's metadata", UNBUILT_UNLESS("text")},
-    {"--metadata-raw --metadata-brief --metadata-all", NULL, "reading a picture's metadata",
+    {"--imat-in --imat-out", "FILE", "an importance matrix", UNBUILT},
+    {"--convert-name", NULL, "renaming tensors", UNBUILT_SWITCH},
+    {"--metadata-raw --metadata-brief --metadata-all", NULL, "listing all of a picture's chunks",
      UNBUILT_SWITCH},
     {"--split-mode", "MODE", "splitting a model by rows", UNBUILT_UNLESS("layer")},
     {"--rpc-servers", "LIST", "remote devices", UNBUILT},

@@ -10,6 +10,9 @@
 
 #include "text.h"
 
+#define RECORD_LABEL "Version: pumice, Pumice: "
+#define RECORD_SCHEMA "pumice.image/v1"
+
 // The double with the fewest digits that reads back as `value`: 0.1, not 0.100000001.
 static json_t *shortest_real(float value) {
     char text[32];
@@ -33,6 +36,13 @@ static json_t *sigma_array(const sigma_list *sigmas) {
     return array;
 }
 
+static json_t *file_names(const text_list *paths) {
+    json_t *array = json_array();
+    for (int i = 0; i < paths->count; i++)
+        json_array_append_new(array, file_name(paths->items[i]));
+    return array;
+}
+
 // NULL for an option that is unset.
 static json_t *option_value(const option_row *row, const settings *drawn) {
     const void *field = (const char *)drawn + row->field;
@@ -48,8 +58,10 @@ static json_t *option_value(const option_row *row, const settings *drawn) {
         return *text && **text ? json_string(*text) : NULL;
     case KIND_PATH:
         return *text ? file_name(*text) : NULL;
+    case KIND_PATHS:
+        return ((const text_list *)field)->count ? file_names(field) : NULL;
     case KIND_INTEGER:
-        return json_integer(*(const int *)field);
+        return *(const int *)field > 0 ? json_integer(*(const int *)field) : NULL;
     case KIND_SEED:
         return json_integer(*(const int64_t *)field);
     case KIND_REAL:
@@ -108,7 +120,12 @@ static void print_parameters(const settings *drawn, const json_t *record, FILE *
                              pumice_error *err) {
     static const struct {
         const char *label, *key;
-    } files[] = {{"TE", "llm"}, {"Unet", "diffusion-model"}, {"VAE", "vae"}};
+    } files[] = {{"TE", "clip_l"},
+                 {"TE", "clip_g"},
+                 {"TE", "t5xxl"},
+                 {"TE", "llm"},
+                 {"Unet", "diffusion-model"},
+                 {"VAE", "vae"}};
     const pumice_image_request *request = &drawn->request;
     const json_t *options = json_object_get(record, "options");
 
@@ -120,11 +137,15 @@ static void print_parameters(const settings *drawn, const json_t *record, FILE *
     fprintf(stream, "Seed: %" PRId64 ", Size: %dx%d, ", request->seed, request->width,
             request->height);
     print_file("Model", json_object_get(options, "model"), stream, err);
+    if (request->start)
+        fprintf(stream, "Denoising strength: %g, ", request->strength);
+    if (request->clip_skip > 0)
+        fprintf(stream, "Clip skip: %d, ", request->clip_skip);
     print_sampler(request, stream);
     for (size_t i = 0; i < COUNT(files); i++)
         if (json_object_get(options, files[i].key))
             print_file(files[i].label, json_object_get(options, files[i].key), stream, err);
-    fputs("Version: pumice, Pumice: ", stream);
+    fputs(RECORD_LABEL, stream);
     print_json(record, stream, err);
 }
 
@@ -135,7 +156,7 @@ char *parameters_text(const settings *drawn, pumice_error *err) {
         if (value)
             json_object_set_new(options, walk.row->key, value);
     }
-    json_t *record = must_have(json_pack("{ss ss so}", "schema", "pumice.image/v1", "version",
+    json_t *record = must_have(json_pack("{ss ss so}", "schema", RECORD_SCHEMA, "version",
                                          PUMICE_VERSION, "options", options),
                                err);
     char *text = NULL;
@@ -148,4 +169,24 @@ char *parameters_text(const settings *drawn, pumice_error *err) {
     }
     json_decref(record);
     return text;
+}
+
+// The record is last, and no colon in it is bare, so a prompt cannot pass for it.
+json_t *recorded_options(const char *parameters, pumice_error *err) {
+    const char *last = NULL;
+    for (const char *at = parameters; at && (at = strstr(at, RECORD_LABEL));)
+        last = at += strlen(RECORD_LABEL);
+    if (!last)
+        return NULL;
+    json_t *record = json_loads(last, 0, NULL), *options = NULL;
+    const char *schema;
+    if (json_unpack(record, "{ss so}", "schema", &schema, "options", &options) != 0 ||
+        !json_is_object(options))
+        refuse(err, "the settings in the picture's metadata are damaged");
+    else if (strcmp(schema, RECORD_SCHEMA) != 0)
+        refuse(err, "the picture's metadata is of the form %.40s, and needs a newer pumice",
+               schema);
+    options = failed(err) ? NULL : json_incref(options);
+    json_decref(record);
+    return options;
 }

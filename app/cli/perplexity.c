@@ -15,7 +15,7 @@ static void print_chunk(const pumice_perplexity_result *so_far, void *context) {
     fflush(stdout);
 }
 
-void perplexity_command(const settings *chosen, pumice_error *err) {
+void perplexity_command(settings *chosen, pumice_error *err) {
     if (!chosen->text_file)
         refuse(err, "perplexity needs a text; give its file with -f");
     if (chosen->chunks == 0)

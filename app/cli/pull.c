@@ -201,7 +201,7 @@ static void list_sets(pumice_error *err) {
     printf("\nDownloads are kept in %s.\n", folder.text);
 }
 
-void pull_command(const settings *chosen, pumice_error *err) {
+void pull_command(settings *chosen, pumice_error *err) {
     if (!chosen->operand) {
         list_sets(err);
         return;

@@ -11,7 +11,7 @@ typedef struct {
 } set_file;
 
 // A picture model's files are in this order. Those of a language model start with the one to open.
-enum { SET_DIFFUSION_MODEL, SET_TEXT_ENCODER, SET_VAE, SET_ROLES, SET_FILES = 5 };
+enum { SET_DIFFUSION_MODEL, SET_TEXT_ENCODER, SET_VAE, SET_VISION, SET_CLIP_L, SET_T5, SET_FILES };
 
 typedef struct {
     const char *name, *description, *licence;

@@ -191,6 +191,7 @@ static void bench_files(const bench *b, error *err) {
     request.lora_count = o->lora_count;
     pumice_image_model *model = pumice_image_model_open(o->files, err);
     pumice_image_resolve(model, &request, err);
+    image_model_fill(model, &request, err);
     job *j = failed(err) ? NULL : job_plan(&model->pipeline, &request, err);
     for (size_t i = 0; j && i < COUNT(stages); i++)
         if (is_chosen(b, i))

@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "weights/language.h"
+#include "weights/retype.h"
 
 static const char *const FLAGS[FIELD_COUNT] = {
     "--diffusion-model", "--llm", "--vae", "--clip_l", "--clip_g", "--t5xxl", "--llm_vision", "-m"};
@@ -64,9 +65,11 @@ static void open_files(pumice_image_model *model, const pumice_model_options *o,
     const char *const paths[FIELD_COUNT] = {o->diffusion_model, o->text_encoder, o->vae,
                                             o->clip_l,          o->clip_g,       o->t5,
                                             o->vision,          o->checkpoint};
-    for (int field = 0; field < FIELD_COUNT; field++)
+    for (int field = 0; field < FIELD_COUNT; field++) {
         if (paths[field] && *paths[field])
             model->files[field] = checkpoint_open(paths[field], err);
+        checkpoint_retype(model->files[field], o->type, o->type_rules, err);
+    }
     if (failed(err))
         return;
     const network *const *nets = model->pipeline.nets;
@@ -131,10 +134,16 @@ void pumice_image_resolve(const pumice_image_model *model, pumice_image_request 
         request_resolve(&model->pipeline, request, err);
 }
 
+void image_model_fill(pumice_image_model *model, const pumice_image_request *request, error *err) {
+    for (int field = 0; field < FIELD_COUNT && !failed(err); field++)
+        checkpoint_fill(model->files[field], request->should_stop, request->progress_context, err);
+}
+
 pumice_picture *pumice_draw(pumice_image_model *model, const pumice_image_request *request,
                             error *err) {
     pumice_image_request resolved = *request;
     pumice_image_resolve(model, &resolved, err);
+    image_model_fill(model, request, err);
     return failed(err) ? NULL : draw(&model->pipeline, &resolved, err);
 }
 

@@ -12,3 +12,6 @@ struct pumice_image_model {
     placement devices;
     pipeline pipeline;
 };
+
+// Finds the values of the weights that are stored anew. Planning does without them.
+void image_model_fill(pumice_image_model *model, const pumice_image_request *request, error *err);

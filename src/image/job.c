@@ -28,9 +28,9 @@ static void warn_of_unused(const graph *g, const network *file) {
 static void gather_networks(job *j, const pipeline *p, error *err) {
     const pumice_image_request *r = j->request;
     if (r->lora_count)
-        fail(err, "LoRA is not built yet");
+        j->adapters = adapted_create(p->nets, r->loras, r->lora_count, err);
     for (int role = 0; role < ROLE_COUNT; role++) {
-        j->encoders.nets[role] = p->nets[role];
+        j->encoders.nets[role] = j->adapters ? adapted_network(j->adapters, role) : p->nets[role];
         j->encoders.tokens[role] = p->tokens[role];
     }
     encoder_set_join(&j->encoders, &j->pool, err);
@@ -161,6 +161,7 @@ void job_free(job *j) {
     }
     for (int i = 0; i < PUMICE_MAX_REFERENCES; i++)
         picture_free(&j->references[i]);
+    adapted_free(j->adapters);
     arena_free(&j->pool);
     free(j);
 }

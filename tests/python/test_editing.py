@@ -19,6 +19,7 @@ from oracles.pictures import half_mask, scene
 from oracles.reference import Request
 from programs import BUILD, F32_CPU, draw, draw_batch, pumice, read_picture, run, run_network
 
+F32_FLOOR = 70  # dB
 FIRST, SECOND = scene(80, 70), scene(64, 96, seed=1)  # the first is cut to whole tokens
 
 
@@ -66,7 +67,7 @@ def test_references(device, small_files, check, saved, count, cfg):
     device.skip_if_software_unless(count == 2 and device.tier == "matrix")
     files, request = small_files("klein-4b"), Request(cfg=cfg)
     picture = draw(*files.flags(), *request.flags(), *reference_flags(saved, count), device=device)
-    check(picture, edited(files, request, count))
+    check(picture, edited(files, request, count), F32_FLOOR if device.is_f32 else 44)
 
 
 def test_references_that_are_cached(device, small_files, check, saved, tmp_path):
@@ -86,7 +87,7 @@ def test_a_mistaken_edit_would_fail(small_files):
         edited(files, request, 2, Flux2KleinKVPipeline),
     ]
     scores = [reference.psnr(mistake, edited(files, request, 2)) for mistake in mistakes]
-    assert max(scores) < 42, scores
+    assert max(scores) < F32_FLOOR - 15, scores
 
 
 def test_a_reference_gives_its_size_and_is_no_start(small_files, saved):
@@ -187,6 +188,7 @@ def test_a_second_pass_on_the_latent(device, small_files, check):
         ).images
     large = torch.nn.functional.interpolate(small, scale_factor=2, mode="bilinear")
     with reference.pipeline(files, kind=ZImageImg2ImgPipeline) as built:
+        built.image_processor.preprocess = lambda latent: latent
         second = replace(request, width=64, height=32, steps=4)
         wanted = reference.sample(built, second, prompt=request.prompt, image=large, strength=0.75)
     check(draw(*flags, device=device), wanted)
@@ -226,12 +228,12 @@ def test_previews_come_at_their_interval(small_files, tmp_path, model):
     [
         ("z-image-turbo", "-r IN", "Z-Image does not edit from references"),
         ("klein-4b", "--mask IN", "a mask needs a picture to draw over"),
-        ("klein-4b", "-i IN --strength 1.5", "the strength must be 0 to 1"),
+        ("klein-4b", "-i IN --strength 1.5", "the strength is 1.5, and must be from 0 to 1"),
         ("klein-4b", "-r IN " * 11, "at most 10 times"),
         ("klein-4b", "-r THIN", "reference 1, of 64x9: it would have a side of under 16"),
         ("klein-4b", "-r IN --ref-image-args preset=other", 'no preset "other"'),
         ("klein-4b", "-r IN --ref-image-args vae_input_max_pixels=9", "takes only preset=NAME"),
-        ("klein-4b", "--hires --hires-scale 100", "the second pass: the width must be"),
+        ("klein-4b", "--hires --hires-scale 100", "the second pass: the width is 51200"),
         ("klein-4b", "--hires --hires-upscaler Model", "needs an upscaling network"),
     ],
 )

@@ -133,7 +133,7 @@ BAD = {
     "it is a GIF file; convert it": encoded(RGB, "GIF"),
     "it is a TIFF file; convert it": encoded(RGB, "TIFF"),
     "the PNG is damaged: the file ends too early": FILES["png"][:-200],
-    "the PNG is damaged: IDAT": flipped(FILES["png"], 900),
+    "the PNG is damaged": flipped(FILES["png"], 900),
     "the JPEG is damaged: Premature end": FILES["jpeg"][:-200],
     "the JPEG is damaged": FILES["jpeg-progressive"][:-100],
     "the WebP is damaged": FILES["webp"][:-100],

@@ -79,7 +79,9 @@ def assert_same_ids(folder, network, tokenizer):
     encoder = write_safetensors(folder / "encoder.safetensors", hollow(network, "F16", "native"))
     texts = [*TEXTS, *ODD_TEXTS, *LONG_TEXTS, Path(__file__).read_text(), *random_texts(2000)]
     (folder / "texts.json").write_text(json.dumps(texts))
-    lines = succeed(BUILD / "print_tokens", "--encoder", encoder, folder / "texts.json").splitlines()
+    lines = succeed(
+        BUILD / "print_tokens", "--encoder", encoder, folder / "texts.json"
+    ).splitlines()
     for text, line in zip(texts, lines, strict=True):
         wanted = tokenizer.encode(text, add_special_tokens=False, verbose=False)
         assert [int(word) for word in line.split()] == wanted, ascii(text[:200])
@@ -319,7 +321,9 @@ def test_clip_l_may_have_a_projection(tmp_path):
 def test_other_towers_are_neither_l_nor_g(tmp_path):
     tensors = hollow(replace(CLIP_G, width=1024), "F16", "open_clip")
     path = write_safetensors(tmp_path / "h.sft", tensors)
-    assert "a CLIP other than L or G" in run(BUILD / "pumice", "image", "-m", path, "-p", "a").stderr
+    assert (
+        "a CLIP other than L or G" in run(BUILD / "pumice", "image", "-m", path, "-p", "a").stderr
+    )
 
 
 def test_umt5_is_refused(tmp_path):
