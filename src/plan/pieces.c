@@ -18,7 +18,7 @@ typedef struct {
 
 typedef struct {
     int uses;
-    bool follows_attention; // with no shared value between them
+    bool follows_attention, follows_resizing; // with no shared value between them
     bool is_kept;
     int sweep;
     tensor whole; // in the new listing, if it is kept
@@ -78,7 +78,8 @@ int64_t largest_value(const listing *l, bool only_images) {
 }
 
 // Every attention in a stack has sweeps of its own, and each would compute all before it again.
-static void find_attention(cutter *c) {
+// A sweep through several sizes of an image would have borders wider than its bands.
+static void find_followers(cutter *c) {
     const tensor *nodes = c->from->nodes.items;
     for (size_t id = 0; id < c->from->nodes.count; id++)
         for (int i = 0; i < MAX_OPERANDS; i++)
@@ -87,23 +88,28 @@ static void find_attention(cutter *c) {
     for (size_t id = 0; id < c->from->nodes.count; id++) {
         value *v = &c->values[id];
         v->follows_attention = nodes[id]->kind == NODE_ATTENTION;
+        v->follows_resizing =
+            nodes[id]->kind == NODE_CONVOLUTION && nodes[id]->width != nodes[id]->a->width;
         for (int i = 0; i < MAX_OPERANDS; i++) {
             const value *read =
                 nodes[id]->operands[i] ? &c->values[nodes[id]->operands[i]->id] : NULL;
-            if (read && read->follows_attention && read->uses == 1)
-                v->follows_attention = true;
+            if (read && read->uses == 1) {
+                v->follows_attention = v->follows_attention || read->follows_attention;
+                v->follows_resizing = v->follows_resizing || read->follows_resizing;
+            }
         }
     }
 }
 
 static void choose_kept(cutter *c) {
-    find_attention(c);
+    find_followers(c);
     for (size_t id = c->from->nodes.count; id-- > 0;) {
         tensor t = c->from->nodes.items[id];
         value *v = &c->values[id];
         bool is_too_large = t->width && bytes_of(t) > c->limits.kept && !v->follows_attention;
-        v->is_kept = v->is_kept || v->sweep == NO_SWEEP || !can_be_cut(t) ||
-                     (v->sweep == MANY_SWEEPS && !is_too_large);
+        bool saves_work = v->sweep == MANY_SWEEPS || (v->follows_resizing && v->uses > 1);
+        v->is_kept =
+            v->is_kept || v->sweep == NO_SWEEP || !can_be_cut(t) || (saves_work && !is_too_large);
         int sweep = v->is_kept ? t->id + 1 : v->sweep;
         for (int i = 0; i < MAX_OPERANDS; i++) {
             if (!t->operands[i])

@@ -196,6 +196,29 @@ static void no_attention_is_computed_again(void **state) {
     assert_true(steps[1] <= 2 * steps[0]);
 }
 
+// Without group norms, nothing else would end a sweep between the levels.
+static void borders_do_not_grow_through_the_levels(void **state) {
+    (void)state;
+    double flops[2] = {0};
+    graph *g = graph_create(&net, &err);
+    scope filter = at(root_scope(g), "filter");
+    tensor x = image_input(g, 512, 16, WIDTH);
+    for (int level = 0; level < 4; level++) {
+        x = halve_and_convolve(x, filter, 0);
+        x = add(x, convolve(convolve(x, filter), filter));
+    }
+    for (int is_cut = 0; is_cut < 2; is_cut++) {
+        const arrangement where = {{dev}, 1, .pieces = {is_cut ? 8192 : 0, INT32_MAX}};
+        plan *p = plan_compile(&where, x, &err);
+        assert_string_equal(err.message, "");
+        for (size_t i = 0; i < p->lowered.steps.count; i++)
+            flops[is_cut] += step_flops(&p->lowered.steps.items[i]);
+        plan_free(p);
+    }
+    assert_true(flops[1] < 1.15 * flops[0]);
+    graph_free(g);
+}
+
 // A text encoder's graph has no inputs.
 static void a_constant_may_stand_for_the_input(void **state) {
     (void)state;
@@ -221,6 +244,7 @@ int main(void) {
         cmocka_unit_test(unets_keep_their_values),
         cmocka_unit_test(skip_connections_are_not_copied),
         cmocka_unit_test(no_attention_is_computed_again),
+        cmocka_unit_test(borders_do_not_grow_through_the_levels),
         cmocka_unit_test(a_constant_may_stand_for_the_input),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);
