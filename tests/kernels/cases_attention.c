@@ -112,15 +112,14 @@ void attention_cases(check *t) {
         {1, 77, 3, 3, 64, SHARP, false, false, PADDED, UNBIASED},
         {33, 33, 4, 2, 32, MILD, true, true, VIEW, UNBIASED},
         {150, 150, 4, 1, 128, SHARP, true, false, PADDED, UNBIASED},
-        {270, 70, 1, 1, 48, MILD, true, false, PADDED, UNBIASED},
-        {20, 90, 2, 2, 80, NEGATIVE, true, false, VIEW, UNBIASED},
+        {270, 70, 1, 1, 40, MILD, true, false, PADDED, UNBIASED},
+        {20, 90, 2, 2, 32, NEGATIVE, true, false, VIEW, UNBIASED},
         {128, 256, 2, 2, 128, MILD, false, true, PADDED, UNBIASED},
         {131, 613, 1, 1, 128, RISING, false, false, VIEW, UNBIASED},
         {300, 300, 1, 1, 64, RISING, true, false, PADDED, UNBIASED},
-        {70, 19, 6, 2, 96, SHARP, false, false, PADDED, UNBIASED},
-        {37, 333, 2, 2, 112, NEGATIVE, false, false, PADDED, UNBIASED},
+        {70, 19, 6, 2, 160, SHARP, false, false, PADDED, UNBIASED},
+        {37, 333, 2, 2, 64, NEGATIVE, false, false, PADDED, UNBIASED},
         {140, 77, 3, 3, 40, SHARP, false, true, VIEW, UNBIASED},
-        {35, 50, 2, 1, 160, MILD, false, false, PADDED, UNBIASED},
         {150, 141, 4, 2, 8, MILD, false, false, VIEW, BIAS_BY_HEAD},
         {45, 45, 2, 2, 8, SHARP, true, true, PADDED, BIAS_BY_HEAD},
         {300, 300, 2, 2, 72, MILD, false, false, PADDED, MASK},
@@ -131,6 +130,9 @@ void attention_cases(check *t) {
     }
     for (int i = 0; i < (int)COUNT(cases); i++)
         add_attention(t, cases[i], i);
+    // A software GPU compiles for seconds for each size.
+    for (int size = 8; size <= MAX_HEAD_SIZE && !is_software_gpu(t); size += 8)
+        add_attention(t, (attention_case){37, 77, 4, 2, size, SHARP, .layout = VIEW}, size / 8);
 }
 
 static void add_softmax(check *t, shape s, float mean, float deviation, int choice) {

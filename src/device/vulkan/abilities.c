@@ -220,7 +220,7 @@ static void choose_tier(abilities *a, features *f, const pumice_device_options *
     for (size_t i = 0; options->tier && i < COUNT(tiers); i++)
         a->can &= strcasecmp(options->tier, tiers[i].name) ? ~0U : tiers[i].allows;
     // That attention turns sums into an operand of the same shape, and has a larger tile.
-    if (a->n != a->k || (a->limits.maxComputeSharedMemorySize < 40 << 10 && !a->is_software))
+    if (a->n != a->k || (a->limits.maxComputeSharedMemorySize < 44 << 10 && !a->is_software))
         a->can &= ~(unsigned)CAN_MATRIX2;
     a->can = consistent(a->can);
 

@@ -45,7 +45,7 @@ static const gpu_kernel kernels[] = {
     KERNEL ("convolution_matrix_bf16",  OP_CONVOLUTION, TYPE_BF16, CAN_MATRIX_BF16,  product_matrix_bf16, matrix_product,    NULL,                   4, 4),
     KERNEL ("convolution_matrix_f16",   OP_CONVOLUTION, TYPE_F16,  CAN_MATRIX_F16,   product_matrix,      matrix_product,    NULL,                   4, 4),
     KERNEL ("convolution_plain",        OP_CONVOLUTION, TYPE_BF16, 0,                product_plain,       plain_product,     NULL,                   2, 2),
-    KERNEL ("attention_matrix2",        OP_ATTENTION,   TYPE_F16,  CAN_MATRIX2,      attention_matrix2,   matrix_attention,  NULL,                   8, 3),
+    KERNEL ("attention_matrix2",        OP_ATTENTION,   TYPE_F16,  CAN_MATRIX2,      attention_matrix2,   matrix_attention,  NULL,                   8, 4),
     KERNEL ("attention_matrix",         OP_ATTENTION,   TYPE_F16,  MATRIX_ATTENTION, attention_matrix,    matrix_attention,  NULL,                   8, 2),
     KERNEL ("attention_plain",          OP_ATTENTION,   TYPE_BF16, 0,                attention_plain,     plain_attention,   NULL,                   2, 1),
     VARIANT("attention_plain_3x1",      OP_ATTENTION,   TYPE_BF16, 0,                attention_plain,     plain_attention,   has_narrow_subgroups,   3, 1),

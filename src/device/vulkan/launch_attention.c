@@ -45,11 +45,15 @@ int launch_plain_attention(const abilities *a, const step *s, launch out[MAX_PAS
     return launch_tiles(s, (tile){THREADS / LANES * row_of(s)->down, 16, THREADS}, out);
 }
 
-// A row's tile counts the fragments of queries and of keys.
+// A row's tile counts the fragments of queries and of keys. It suits heads of 128, which fill a
+// processor's registers with one workgroup, and the smallest heads. The others do better with more
+// workgroups at once.
 int launch_matrix_attention(const abilities *a, const step *s, launch out[MAX_PASSES]) {
-    uint32_t subgroups = MIN(row_of(s)->down, 256 / a->subgroup);
+    int head_size = s->attention.head_size;
+    bool is_full = head_size <= 48 || (head_size > 96 && head_size <= 128);
+    uint32_t subgroups = MIN(is_full ? row_of(s)->down : 4, 256 / a->subgroup);
     // Small fragments make long code, which a software driver takes minutes to compile.
-    uint32_t keys = (a->is_software ? 1 : row_of(s)->across) * MAX(a->n, a->k);
+    uint32_t keys = (a->is_software ? 1 : is_full ? row_of(s)->across : 2) * MAX(a->n, a->k);
     set_fragment_shape(a, s, out);
     return launch_tiles(s, (tile){subgroups * a->m, keys, subgroups * a->subgroup}, out);
 }
