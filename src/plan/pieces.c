@@ -18,7 +18,7 @@ typedef struct {
 
 typedef struct {
     int uses;
-    bool follows_attention, follows_resizing; // with no shared value between them
+    bool follows_resizing; // with no shared value between them
     bool is_kept;
     int sweep;
     tensor whole; // in the new listing, if it is kept
@@ -77,36 +77,41 @@ int64_t largest_value(const listing *l, bool only_images) {
     return largest;
 }
 
-// Every attention in a stack has sweeps of its own, and each would compute all before it again.
 // A sweep through several sizes of an image would have borders wider than its bands.
-static void find_followers(cutter *c) {
+static void find_resized(cutter *c) {
     const tensor *nodes = c->from->nodes.items;
     for (size_t id = 0; id < c->from->nodes.count; id++)
         for (int i = 0; i < MAX_OPERANDS; i++)
             if (nodes[id]->operands[i])
                 c->values[nodes[id]->operands[i]->id].uses++;
     for (size_t id = 0; id < c->from->nodes.count; id++) {
-        value *v = &c->values[id];
-        v->follows_attention = nodes[id]->kind == NODE_ATTENTION;
-        v->follows_resizing =
-            nodes[id]->kind == NODE_CONVOLUTION && nodes[id]->width != nodes[id]->a->width;
+        tensor t = nodes[id];
+        bool follows = t->kind == NODE_CONVOLUTION && t->width != t->a->width;
         for (int i = 0; i < MAX_OPERANDS; i++) {
-            const value *read =
-                nodes[id]->operands[i] ? &c->values[nodes[id]->operands[i]->id] : NULL;
-            if (read && read->uses == 1) {
-                v->follows_attention = v->follows_attention || read->follows_attention;
-                v->follows_resizing = v->follows_resizing || read->follows_resizing;
-            }
+            const value *read = t->operands[i] ? &c->values[t->operands[i]->id] : NULL;
+            follows = follows || (read && read->follows_resizing && read->uses == 1);
         }
+        c->values[id].follows_resizing = follows;
     }
 }
 
+// Attention keeps keys of this size anyway. In a stack of them, each would otherwise compute all
+// that comes before it again.
+static int64_t largest_kept(const cutter *c) {
+    int64_t largest = c->limits.kept;
+    for (size_t id = 0; id < c->from->nodes.count; id++)
+        if (c->from->nodes.items[id]->kind == NODE_ATTENTION)
+            largest = MAX(largest, bytes_of(c->from->nodes.items[id]));
+    return largest;
+}
+
 static void choose_kept(cutter *c) {
-    find_followers(c);
+    int64_t limit = largest_kept(c);
+    find_resized(c);
     for (size_t id = c->from->nodes.count; id-- > 0;) {
         tensor t = c->from->nodes.items[id];
         value *v = &c->values[id];
-        bool is_too_large = t->width && bytes_of(t) > c->limits.kept && !v->follows_attention;
+        bool is_too_large = t->width && bytes_of(t) > limit;
         bool saves_work = v->sweep == MANY_SWEEPS || (v->follows_resizing && v->uses > 1);
         v->is_kept =
             v->is_kept || v->sweep == NO_SWEEP || !can_be_cut(t) || (saves_work && !is_too_large);
