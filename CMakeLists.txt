@@ -7,6 +7,7 @@ option(PUMICE_WERROR "Treat warnings as errors" OFF)
 option(PUMICE_SANITIZE "Build with ASan and UBSan" OFF)
 set(PUMICE_VULKAN_TOOLS "${PROJECT_SOURCE_DIR}/.tools/vulkan" CACHE PATH
     "A prefix with glslc and the Vulkan headers, tried before the system's")
+set(PUMICE_SHADERS_FROM "" CACHE PATH "Another build of these sources, whose shaders are copied")
 
 if(NOT CMAKE_BUILD_TYPE)
     set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
@@ -22,7 +23,7 @@ if(PUMICE_WERROR)
     add_compile_options(-Werror)
 endif()
 if(PUMICE_SANITIZE)
-    add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -g)
+    add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -g1)
     add_link_options(-fsanitize=address,undefined)
 endif()
 

@@ -35,18 +35,21 @@ stage_lint() {
     find python bench sample src -name '*.py' -print0 | xargs -0 $python -m mypy
     # By default the analyser takes 225000 steps through each function, and spends minutes going
     # round the same loops.
-    local depth=(--extra-arg={-Xclang,-analyzer-config,-Xclang,max-nodes=25000})
+    local flags=(--extra-arg={-Xclang,-analyzer-config,-Xclang,max-nodes=25000})
+    # With this name defined, immintrin.h includes only the instructions that a file is compiled for.
+    flags+=(--extra-arg=-D__SCE__)
     # clang-tidy counts aloud the warnings that it hides in system headers.
     find app src tests -name '*.c' -print0 |
-        xargs -0 -n 4 -P $jobs "$clang_tidy" -p "$PUMICE_BUILD" --quiet "${depth[@]}" 2>&1 |
+        xargs -0 -n 4 -P $jobs "$clang_tidy" -p "$PUMICE_BUILD" --quiet "${flags[@]}" 2>&1 |
         sed '/ warnings\? generated\.$/d'
 }
 
 stage_sanitize() {
-    local -x PUMICE_BUILD=$PUMICE_BUILD/sanitize
+    local release=$PUMICE_BUILD
+    local -x PUMICE_BUILD=$release/sanitize
     local -x LSAN_OPTIONS=suppressions=$PWD/scripts/driver_leaks.txt:print_suppressions=0
     cmake -S . -B "$PUMICE_BUILD" -DPUMICE_TESTS=ON -DPUMICE_SANITIZE=ON \
-        -DCMAKE_C_FLAGS_RELEASE=-O1
+        -DCMAKE_C_FLAGS_RELEASE=-O1 -DPUMICE_SHADERS_FROM="$release"
     cmake --build "$PUMICE_BUILD"
     (cd "$PUMICE_BUILD" && ctest --output-on-failure --no-tests=error)
     "$PUMICE_BUILD/check_kernels" --backend cpu

@@ -53,11 +53,17 @@ macro(add_shader name source feature)
             # Some releases of the optimiser break cooperative matrices, and drivers optimise anyway.
             set(flags --target-env=vulkan1.3)
         endif()
-        add_custom_command(OUTPUT "${generated}/${name}.inc"
-            COMMAND "${GLSLC}" ${flags} ${ARGN} -Werror -mfmt=c "${shader_folder}/${source}.comp"
-                    -o "${generated}/${name}.inc"
-            DEPENDS "${shader_folder}/${source}.comp" ${shader_includes}
-            COMMENT "Compiling the shader ${name}" VERBATIM)
+        if(PUMICE_SHADERS_FROM)
+            set(compiled "${PUMICE_SHADERS_FROM}/src/device/generated/${name}.inc")
+            add_custom_command(OUTPUT "${generated}/${name}.inc" DEPENDS "${compiled}"
+                COMMAND "${CMAKE_COMMAND}" -E copy "${compiled}" "${generated}" VERBATIM)
+        else()
+            add_custom_command(OUTPUT "${generated}/${name}.inc"
+                COMMAND "${GLSLC}" ${flags} ${ARGN} -Werror -mfmt=c "${shader_folder}/${source}.comp"
+                        -o "${generated}/${name}.inc"
+                DEPENDS "${shader_folder}/${source}.comp" ${shader_includes}
+                COMMENT "Compiling the shader ${name}" VERBATIM)
+        endif()
         target_sources(pumice_device PRIVATE "${generated}/${name}.inc")
         string(APPEND definitions "static const uint32_t ${name}[] =\n#include \"${name}.inc\"\n;\n"
                "const shader ${name}_shader = {\"${name}\", ${name}, sizeof ${name}};\n")
