@@ -3,6 +3,8 @@
 PUMICE_TEST_DEVICES lists BACKEND[:TIER[:MASK[:PRECISION]]] entries.
 """
 
+import ctypes
+import gc
 import os
 import signal
 from functools import cache
@@ -20,6 +22,22 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 # A job in the background starts with these ignored, and the programs under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGHUP, signal.SIG_DFL)
+
+# glibc would hand each large array's memory back, and fault it in again for the next.
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 256 << 20)
+ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 32 << 20)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Importing PyTorch makes a million lasting objects, which the collector need not visit."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_configure(config):
