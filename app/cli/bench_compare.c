@@ -5,7 +5,7 @@
 
 #include "bench_records.h"
 
-enum { MAX_COLUMNS = 24, MAX_RECORDS = 4096 };
+enum { MAX_RECORDS = 4096 };
 
 typedef struct {
     json_t *before, *after; // lists of records
@@ -51,7 +51,7 @@ static json_t *read_records(const char *path, pumice_error *err) {
         refuse(err, "%s holds no results", path);
     for (size_t i = 0; i < json_array_size(records); i++) {
         json_t *record = json_array_get(records, i);
-        if (!(json_number_value(json_object_get(record, "avg_ts")) > 0))
+        if (!(number_in(record, "avg_ts") > 0))
             refuse(err,
                    "result %zu of %s has no avg_ts; 'pumice bench -m FILE -o json' writes such "
                    "files",
@@ -100,8 +100,7 @@ static void print_pair(const comparison *c, const json_t *before, const json_t *
     cells[count++] = after ? speed_cell(after) : (cell){""};
     if (before && after)
         snprintf(cells[count].text, sizeof cells[count].text, "%.2f",
-                 json_number_value(json_object_get(after, "avg_ts")) /
-                     json_number_value(json_object_get(before, "avg_ts")));
+                 number_in(after, "avg_ts") / number_in(before, "avg_ts"));
     print_table_row(c->columns, cells, count + 1);
 }
 

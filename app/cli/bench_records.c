@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_COLUMNS = 24, DIGITS = 10 };
+enum { DIGITS = 10 };
 
 const column setting_columns[] = {
     {"n_gpu_layers", "ngl", 3},
@@ -30,7 +30,7 @@ PRINTF_LIKE(1) static cell make_cell(const char *format, ...) {
     return made;
 }
 
-static double number_in(const json_t *record, const char *field) {
+double number_in(const json_t *record, const char *field) {
     return json_number_value(json_object_get(record, field));
 }
 

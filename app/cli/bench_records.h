@@ -5,6 +5,8 @@
 
 #include "common.h"
 
+enum { MAX_COLUMNS = 24 };
+
 typedef struct {
     char text[256];
 } cell;
@@ -17,6 +19,7 @@ typedef struct {
 // The settings by which tests may differ, in the order of a table. Ends with an empty one.
 extern const column setting_columns[];
 
+double number_in(const json_t *record, const char *field);
 // A field's value. Text is made harmless for a terminal and for a table.
 cell field_cell(const json_t *record, const char *field);
 cell test_name(const json_t *record); // "pp512", "tg128 @ d4096"

@@ -16,10 +16,6 @@ struct reply {
     reply_state state;
 };
 
-reply_options reply_defaults(void) {
-    return (reply_options){.sampling = token_sampling_defaults(), .most_tokens = -1};
-}
-
 static token_sampler *create_sampler(const tokenizer *t, reply_options options, int vocabulary,
                                      error *err) {
     if (!options.ignores_end)

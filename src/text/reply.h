@@ -22,8 +22,6 @@ typedef struct {
     bool ignores_end; // forbids the tokens that end generation
 } reply_options;
 
-reply_options reply_defaults(void);
-
 typedef enum {
     REPLY_GOING,
     REPLY_STOPPED, // by the model or a stop string

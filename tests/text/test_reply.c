@@ -141,6 +141,10 @@ static text_prompt prompt_of(const tokenizer *t, const char *messages, error *er
     return prompt;
 }
 
+static reply_options reply_defaults(void) {
+    return (reply_options){.sampling = token_sampling_defaults(), .most_tokens = -1};
+}
+
 #define QUESTION "{\"role\": \"user\", \"content\": \"What purrs?\"}"
 
 static void another_try_and_the_next_turn_reuse_the_cache(void **state) {

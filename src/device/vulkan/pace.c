@@ -26,14 +26,8 @@ void paces_reset(gpu *g) {
 }
 
 // A kernel's variants share its paces.
-int pace_index(const step *s, int pass) {
-    int first = 0;
-    const gpu_kernel *row = NULL;
-    for (int i = 0; row != row_of(s); i++) {
-        row = gpu_kernel_at((size_t)i);
-        first = row->base.is_variant ? first : i;
-    }
-    return first * MAX_PASSES + pass;
+int pace_index(const gpu *g, const step *s, int pass) {
+    return (int)device_kernel_family(&g->base, s->kernel) * MAX_PASSES + pass;
 }
 
 double step_work(const step *s) {

@@ -104,7 +104,7 @@ void tasks_arrange(gpu *g, gpu_program *p, error *err);
 
 // pace.c
 
-int pace_index(const step *s, int pass);
+int pace_index(const gpu *g, const step *s, int pass);
 double step_work(const step *s);
 double expected_seconds(const gpu *g, const gpu_program *p, cursor start, cursor end);
 // The tasks took between `least` and `most` seconds.

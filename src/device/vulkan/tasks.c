@@ -32,16 +32,17 @@ bool footprint_meets(const footprint *f, step *s) {
     return false;
 }
 
-static void add_task(gpu_program *p, task t, int pass, error *err) {
+static void add_task(const gpu *g, gpu_program *p, task t, int pass, error *err) {
     task *added = LIST_ADD(&p->tasks, err);
     if (!added)
         return;
     *added = t;
     added->unit_work = step_work(t.step) / (double)t.units;
-    added->pace = pace_index(t.step, pass);
+    added->pace = pace_index(g, t.step, pass);
 }
 
-static void add_launches(gpu_program *p, step *s, const launch *passes, int count, error *err) {
+static void add_launches(const gpu *g, gpu_program *p, step *s, const launch *passes, int count,
+                         error *err) {
     for (int pass = 0; pass < count; pass++) {
         int64_t groups = passes[pass].groups;
         int64_t across = groups <= MAX_GROUPS_ACROSS
@@ -49,7 +50,7 @@ static void add_launches(gpu_program *p, step *s, const launch *passes, int coun
                              : MAX(FOLDED_GROUPS_ACROSS, divide_up(groups, MAX_GROUPS_ACROSS));
         task t = {s,      &passes[pass],         divide_up(groups, across),
                   across, .is_first = pass == 0, .is_last = pass == count - 1};
-        add_task(p, t, pass, err);
+        add_task(g, p, t, pass, err);
     }
 }
 
@@ -67,7 +68,7 @@ static void add_fetch(gpu *g, gpu_program *p, step *s, error *err) {
         t.after--;
     if (t.after != NO_TASK)
         p->tasks.items[t.after].is_awaited = true;
-    add_task(p, t, 0, err);
+    add_task(g, p, t, 0, err);
     p->has_fetches = true;
 }
 
@@ -104,6 +105,6 @@ void tasks_arrange(gpu *g, gpu_program *p, error *err) {
         while (next < p->launches.count && p->steps + p->launches.items[next].step_index == s)
             next++;
         if (next > first)
-            add_launches(p, s, &p->launches.items[first], (int)(next - first), err);
+            add_launches(g, p, s, &p->launches.items[first], (int)(next - first), err);
     }
 }

@@ -8,12 +8,6 @@ static bool is_among(run *r, string character, text_span characters) {
     return search_text(r, characters, 0, character.span) < characters.length;
 }
 
-static size_t character_before(string text, size_t end) {
-    while (!starts_character(text.span.bytes[end - 1]))
-        end--;
-    return end - 1;
-}
-
 static value strip_sides(run *r, string text, arguments a, bool left, bool right) {
     value given = argument(r, a, 0, "chars", NONE_VALUE);
     size_t start = 0, end = text.span.length;
@@ -27,8 +21,8 @@ static value strip_sides(run *r, string text, arguments a, bool left, bool right
     while (left && start < end && is_among(r, character_at(text, start), characters))
         start += character_length(text.span.bytes[start]);
     while (right && start < end &&
-           is_among(r, character_at(text, character_before(text, end)), characters))
-        end = character_before(text, end);
+           is_among(r, character_at(text, character_before(text.span, end)), characters))
+        end = character_before(text.span, end);
     return string_value(substring(text, start, end));
 }
 

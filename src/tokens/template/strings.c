@@ -101,14 +101,14 @@ size_t skip_space(text_span text, size_t start) {
     return start;
 }
 
+size_t character_before(text_span text, size_t end) {
+    while (!starts_character(text.bytes[end - 1]))
+        end--;
+    return end - 1;
+}
+
 size_t skip_space_back(text_span text, size_t end) {
-    while (end > 0) {
-        size_t start = end - 1;
-        while (!starts_character(text.bytes[start]))
-            start--;
-        if (!is_space_at(text, start))
-            break;
-        end = start;
-    }
+    while (end > 0 && is_space_at(text, character_before(text, end)))
+        end = character_before(text, end);
     return end;
 }

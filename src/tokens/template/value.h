@@ -168,6 +168,7 @@ value concatenate(run *r, string left, string right);
 
 string substring(string text, size_t start, size_t end);
 string character_at(string text, size_t offset);
+size_t character_before(text_span text, size_t end); // where it starts
 int32_t code_of(string character);
 size_t count_characters(run *r, text_span text);
 size_t search_text(run *r, text_span text, size_t start, text_span part); // the length if absent
