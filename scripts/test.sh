@@ -54,7 +54,7 @@ stage_sanitize() {
     (cd "$PUMICE_BUILD" && ctest --output-on-failure --no-tests=error)
     "$PUMICE_BUILD/check_kernels" --backend cpu
     VK_DRIVER_FILES=/dev/null $python -m pytest -q tests/python/test_pull.py
-    PUMICE_TEST_TIER=plain unvalidated "$PUMICE_BUILD/test_plan_plan"
+    PUMICE_SHIM_ROLL=1 PUMICE_TEST_TIER=plain unvalidated "$PUMICE_BUILD/test_plan_plan"
     PUMICE_SHIM_DEVICES=rx6950xt PUMICE_SHIM_HEAP=1G \
         unvalidated "$PUMICE_BUILD/test_device_runtime_faults"
     PUMICE_TEST_STRIDE=7 unvalidated $python -m pytest -q tests/python/test_faults.py -k sweep
@@ -84,8 +84,9 @@ stage_vulkan() {
         printf '%s\nThe validation layer did not load.\n' "$loader_log" >&2
         return 1
     fi
-    validated "$PUMICE_BUILD/check_kernels" --backend vulkan
-    for test in plan_plan plan_precision device_kernel_choice engine_placement; do
+    PUMICE_SHIM_ROLL=1 validated "$PUMICE_BUILD/check_kernels" --backend vulkan
+    PUMICE_SHIM_ROLL=1 validated "$PUMICE_BUILD/test_plan_plan"
+    for test in plan_precision device_kernel_choice engine_placement; do
         validated "$PUMICE_BUILD/test_$test"
     done
     PUMICE_TEST_TIER=plain validated "$PUMICE_BUILD/test_plan_fit"
@@ -100,6 +101,7 @@ stage_vulkan() {
 stage_lanes() {
     local plain=(timeout 900 "$PUMICE_BUILD/check_kernels" --backend vulkan --tier plain)
     local across_lanes
+    local -x PUMICE_SHIM_ROLL=1
     for across_lanes in experts cached delta attention matvec quantise rows group_norm peak softmax; do
         LP_NATIVE_VECTOR_WIDTH=128 unvalidated "${plain[@]}" --only "$across_lanes"
     done

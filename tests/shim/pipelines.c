@@ -8,6 +8,8 @@ enum { GROUPS_DOWN = 65535 };
 VkResult shim_CreateShaderModule(VkDevice device, const VkShaderModuleCreateInfo *asked,
                                  const VkAllocationCallbacks *allocator, VkShaderModule *made) {
     spirv code = copy_code(asked->pCode, asked->codeSize);
+    if (uses_matrices(code) || getenv("PUMICE_SHIM_ROLL"))
+        keep_loops_rolled(code);
     if (device_of(device)->physical->is.description)
         weaken_subgroup_barriers(code);
     VkShaderModuleCreateInfo info = *asked;

@@ -4,8 +4,9 @@
 
 #include "state.h"
 
-enum { HEADER = 5, BOUND = 3, SUBGROUP_SCOPE = 3 };
-enum { NOP = 0, CONSTANT = 43, FUNCTION = 54, CONTROL_BARRIER = 224, MEMORY_BARRIER = 225 };
+enum { HEADER = 5, BOUND = 3, SUBGROUP_SCOPE = 3, DONT_UNROLL = 2, MATRICES = 6022 };
+enum { NOP = 0, CAPABILITY = 17, CONSTANT = 43, FUNCTION = 54 };
+enum { CONTROL_BARRIER = 224, MEMORY_BARRIER = 225, LOOP_MERGE = 246 };
 
 static void *zeros(size_t count, size_t size) {
     void *bytes = calloc(count, size);
@@ -33,6 +34,19 @@ void weaken_subgroup_barriers(spirv code) {
         }
     }
     free(is_subgroup);
+}
+
+bool uses_matrices(spirv code) {
+    for (const uint32_t *op = code.words + HEADER; *op == (2 << 16 | CAPABILITY); op += 2)
+        if (op[1] == MATRICES)
+            return true;
+    return false;
+}
+
+void keep_loops_rolled(spirv code) {
+    for (uint32_t *op = code.words + HEADER; op < end_of(code); op += *op >> 16)
+        if (*op == (4 << 16 | LOOP_MERGE))
+            op[3] = DONT_UNROLL;
 }
 
 size_t first_function(const uint32_t *words) {

@@ -14,6 +14,7 @@
 //                         the next wait tells. A VkDevice stays lost; a new one works.
 // PUMICE_SHIM_REFUSE      Shaders, as vulkan.cmake names them, of which no pipeline can be made.
 // PUMICE_SHIM_BREAK       Shaders whose dispatches are dropped.
+// PUMICE_SHIM_ROLL        If set, no shader's loops are unrolled; by default, none with matrices.
 // PUMICE_SHIM_REPORT      A file that gets a shim_report as JSON at exit.
 // PUMICE_SHIM_DRIVER      The wrapped driver's manifest. on-lavapipe.sh sets it.
 //

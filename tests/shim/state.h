@@ -135,6 +135,10 @@ spirv copy_code(const uint32_t *words, size_t bytes);
 // software device, but not on an imitated one. Since a subgroup's lanes are one vector there, this
 // makes them memory barriers.
 void weaken_subgroup_barriers(spirv code);
+bool uses_matrices(spirv code);
+// Unrolled, a tile takes lavapipe up to ten times as long to compile. Rolled, one without matrices
+// runs about half as fast.
+void keep_loops_rolled(spirv code);
 // The index of the word at which a shader's functions begin.
 size_t first_function(const uint32_t *words);
 
