@@ -1,6 +1,7 @@
 // Products and convolutions, and the steps that prepare their operands. Part of step.h.
 #pragma once
 
+#include "base/activation.h"
 #include "device/matrix.h"
 
 enum { MATVEC_ROWS = 8 };
@@ -8,8 +9,8 @@ enum { MATVEC_ROWS = 8 };
 // The rows of x are the pixels of an image, `width` to a line. Point (i, j) of the output grid
 // sums over taps (a, b) of pixel (i * stride + a - pad_top, j * stride + b - pad_left), zero
 // outside the image; a band that has its border has a pad_top of 0 or -1. It is pixel (i * out_step
-// + out_top, j * out_step + out_left) of an output (and residual) that has grid_width * out_step
-// pixels to a line; other pixels are left alone.
+// + out_top, j * out_step + out_left) of an output (and term, and residual) that has
+// grid_width * out_step pixels to a line; other pixels are left alone.
 typedef struct {
     int height, width;
     int size, stride, pad_top, pad_left;
@@ -17,9 +18,21 @@ typedef struct {
     int out_step, out_top, out_left;
 } window;
 
-// out = residual + gate * y, where y = x w^T + bias, or y = silu(x w^T) * (x up^T) if `up` is
-// present. Bias and gate are one row of F32. Each of them and the residual may be absent; `up` has
-// the type and shape of `w`, and comes without a bias. `out` overlaps no input.
+// What an adapter adds to a product's sums: x alone, or for a kernel that `folds_terms`, x w^T.
+// Those two have its `term_operand` type (w any, if it reads stored weights), a depth that is a
+// multiple of TERM_MULTIPLE, and a scale for each row if they are F16, else none.
+typedef struct {
+    scaled_matrix x, w;
+} product_term;
+
+enum { TERM_MULTIPLE = 16 };
+
+//   y = activation(x w^T + term + bias) * (x up^T + up_term + up_bias)
+//   out = residual + gate * y
+//
+// All but x, w and `out` may be absent. `up` has the type and shape of `w`, and a term of the same
+// form. Biases are one row of F32. The gate and the residual have the rows of `out`, or are one
+// row, which for a gate is F32. `out` overlaps no input.
 //
 // Only OP_MATVEC may have `x_norm`, which x goes through first.
 //
@@ -27,7 +40,9 @@ typedef struct {
 // OP_FILTER: tap (a, b) starts at column (a * size + b) * round_up(x.cols, MATRIX_PAD).
 typedef struct {
     scaled_matrix x, w, up;
-    matrix bias, gate, residual;
+    product_term term, up_term;
+    matrix bias, up_bias, gate, residual;
+    activation_kind activation;
     matrix out;
     norm x_norm;
     window window;
@@ -65,3 +80,16 @@ typedef struct {
     bool is_phase;
     int top, left;
 } filter_step;
+
+// out = in + an adapter's term, whose factors are stored BF16. With c and d the term is
+// (a b) * (c d), element by element. Else it is the Kronecker product of a and b from its row
+// `first_row` on, or b alone if there is no a.
+//
+// `out` is F32 or BF16. Rounding to nearest would take a small term off a BF16 weight again, so a
+// value goes up or down with the odds that keep its mean, by a hash of its place.
+typedef struct {
+    scaled_matrix in;
+    matrix a, b, c, d;
+    int first_row;
+    matrix out;
+} merge_step;

@@ -17,6 +17,23 @@ static void note_inputs(step_matrices *list, matrix *const *inputs, size_t count
         note(list, inputs[i], false);
 }
 
+static void note_product(step_matrices *list, product_step *p) {
+    scaled_matrix *const operands[] = {&p->x,      &p->w,         &p->up,       &p->term.x,
+                                       &p->term.w, &p->up_term.x, &p->up_term.w};
+    for (size_t i = 0; i < COUNT(operands); i++)
+        note_scaled(list, operands[i]);
+    matrix *const inputs[] = {&p->bias, &p->up_bias, &p->gate, &p->residual, &p->x_norm.gain};
+    note_inputs(list, inputs, COUNT(inputs));
+    note(list, &p->out, true);
+}
+
+static void note_merge(step_matrices *list, merge_step *m) {
+    matrix *const factors[] = {&m->a, &m->b, &m->c, &m->d};
+    note_scaled(list, &m->in);
+    note_inputs(list, factors, COUNT(factors));
+    note(list, &m->out, true);
+}
+
 static void note_experts(step_matrices *list, experts_step *e) {
     matrix *const inputs[] = {&e->x,         &e->logits,       &e->x_norm.gain,
                               &e->gate_bias, &e->up_bias,      &e->down_bias,
@@ -48,14 +65,7 @@ step_matrices matrices_of(step *s) {
     case OP_PRODUCT:
     case OP_MATVEC:
     case OP_CONVOLUTION:
-        note_scaled(&list, &s->product.x);
-        note_scaled(&list, &s->product.w);
-        note_scaled(&list, &s->product.up);
-        note(&list, &s->product.bias, false);
-        note(&list, &s->product.gate, false);
-        note(&list, &s->product.residual, false);
-        note(&list, &s->product.x_norm.gain, false);
-        note(&list, &s->product.out, true);
+        note_product(&list, &s->product);
         break;
     case OP_DECODE:
     case OP_QUANTISE:
@@ -68,6 +78,9 @@ step_matrices matrices_of(step *s) {
     case OP_FILTER:
         note_scaled(&list, &s->filter.in);
         note(&list, &s->filter.out, true);
+        break;
+    case OP_MERGE:
+        note_merge(&list, &s->merge);
         break;
     case OP_ROWS:
         for (int i = 0; i < s->rows.stage_count; i++) {
@@ -119,13 +132,22 @@ matrix activation_matrix(address at, value_type type, int rows, int cols) {
     return (matrix){at, type_bytes(type, round_up(cols, MATRIX_PAD)), rows, cols, type};
 }
 
+static double values_in(const scaled_matrix *m) {
+    return (double)m->values.rows * m->values.cols;
+}
+
 double step_flops(const step *s) {
     const product_step *p = &s->product;
     const attention_step *a = &s->attention;
     switch (s->op) {
     case OP_PRODUCT:
     case OP_MATVEC:
-        return 2.0 * p->out.rows * p->x.values.cols * (p->w.values.rows + p->up.values.rows);
+        return 2.0 * p->out.rows *
+               (values_in(&p->w) + values_in(&p->up) + values_in(&p->term.w) +
+                values_in(&p->up_term.w));
+    case OP_MERGE:
+        return 2.0 * values_in(&s->merge.in) *
+               (s->merge.c.rows ? s->merge.a.cols + s->merge.c.cols : 0);
     case OP_CONVOLUTION:
         return 2.0 * p->window.grid_height * p->window.grid_width * p->window.size *
                p->window.size * p->x.values.cols * p->out.cols;

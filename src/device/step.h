@@ -11,6 +11,7 @@ typedef enum {
     OP_DECODE,           // unary: stored weights to an operand, scale applied
     OP_QUANTISE,         // unary: stored weights or an activation to an I8 operand
     OP_FILTER,           // filter
+    OP_MERGE,            // merge
     OP_ROWS,             // rows
     OP_ATTENTION,        // attention
     OP_GROUP_NORM,       // statistics
@@ -129,6 +130,9 @@ typedef struct {
     bool is_8_bit;             // only for steps that allow it
     bool is_variant;           // another tiling of the row before it, which gives the same bytes
     bool sums_in_f16;          // in short runs; both operands must then be fitted under a scale
+    bool rounds_to_bf16;       // F32 operands, by itself
+    bool folds_terms;          // see product_term
+    value_type term_operand;
 } kernel;
 
 typedef struct {
@@ -138,6 +142,7 @@ typedef struct {
         product_step product;
         unary_step unary;
         filter_step filter;
+        merge_step merge;
         rows_step rows;
         attention_step attention;
         statistics_step statistics;
@@ -151,7 +156,7 @@ typedef struct {
     matrix scratch;
 } step;
 
-enum { MAX_STEP_MATRICES = 20 };
+enum { MAX_STEP_MATRICES = 24 };
 
 // The matrices that are present in a step.
 typedef struct {

@@ -57,14 +57,23 @@ static void resize_weights(trial *t, scaled_matrix *m, int rows, int cols) {
     resize_scaled(t, m, rows, cols, 1 / sqrtf((float)cols));
 }
 
+static void shrink_term(trial *t, product_term *term, int rows, int cols) {
+    int rank = term->w.values.cols;
+    resize_scaled(t, &term->x, rows, rank ? rank : cols, 1);
+    resize_weights(t, &term->w, cols, MAX(rank, 1));
+}
+
 static void shrink_outputs(trial *t, int rows, int depth) {
     product_step *p = &t->s.product;
     int cols = MAX(MATRIX_PAD, MIN(p->out.cols, FEW_OUTPUTS));
     resize_weights(t, &p->w, cols, depth);
     resize_weights(t, &p->up, cols, depth);
+    shrink_term(t, &p->term, rows, cols);
+    shrink_term(t, &p->up_term, rows, cols);
     resize(&p->bias, 1, cols);
-    resize(&p->gate, 1, cols);
-    resize(&p->residual, rows, cols);
+    resize(&p->up_bias, 1, cols);
+    resize(&p->gate, p->gate.rows > 1 ? rows : 1, cols);
+    resize(&p->residual, p->residual.rows > 1 ? rows : 1, cols);
     resize(&p->out, rows, cols);
 }
 
@@ -114,6 +123,23 @@ static void shrink_filter(trial *t, int limit) {
     int rows = rows_of_pass(f->out.rows, f->out.cols, limit);
     resize_scaled(t, &f->in, rows, f->in.values.cols, 1);
     resize(&f->out, rows, f->out.cols);
+}
+
+static void shrink_merge(trial *t, int limit) {
+    merge_step *m = &t->s.merge;
+    int cols = m->out.cols, rows = rows_of_pass(m->out.rows, cols, limit);
+    resize_scaled(t, &m->in, rows, cols, 1);
+    resize(&m->out, rows, cols);
+    m->first_row = 0;
+    if (m->c.rows) {
+        resize(&m->a, rows, m->a.cols);
+        resize(&m->c, rows, m->c.cols);
+        fill_with(t, &m->a, 1 / sqrtf((float)m->a.cols));
+        fill_with(t, &m->c, 1 / sqrtf((float)m->c.cols));
+    } else {
+        resize(&m->a, 2, m->a.cols);
+        resize(&m->b, m->a.rows ? (rows + 1) / 2 : rows, m->b.cols);
+    }
 }
 
 static void shrink_rows(trial *t, int limit) {
@@ -216,6 +242,7 @@ static void (*const shrinkers[OP_COUNT])(trial *t, int limit) = {
     [OP_DECODE] = shrink_unary,
     [OP_QUANTISE] = shrink_unary,
     [OP_FILTER] = shrink_filter,
+    [OP_MERGE] = shrink_merge,
     [OP_ROWS] = shrink_rows,
     [OP_ATTENTION] = shrink_attention,
     [OP_GROUP_NORM] = shrink_statistics,
@@ -296,6 +323,10 @@ static void mix_settings(uint64_t *hash, const step *s) {
             mix(hash, s->rows.stages[i].action * ACTIVATION_COUNT + s->rows.stages[i].activation);
     } else if (s->op == OP_ATTENTION) {
         mix(hash, s->attention.head_size * 2 + s->attention.is_causal);
+    } else if (s->op == OP_PRODUCT || s->op == OP_MATVEC || s->op == OP_CONVOLUTION) {
+        mix(hash, s->product.activation);
+    } else if (s->op == OP_MERGE) {
+        mix(hash, s->merge.b.cols % MATRIX_PAD == 0);
     } else if (s->op == OP_FILTER) {
         mix(hash, s->filter.size * 2 + s->filter.is_phase);
     } else if (s->op == OP_EXPERTS) {

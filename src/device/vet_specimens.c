@@ -31,6 +31,7 @@ static void product(const order *o, step *s) {
     s->product = (product_step){.x = operand(o, o->rows, WIDTH, o->rows),
                                 .w = w,
                                 .up = w,
+                                .activation = ACTIVATION_SILU,
                                 .gate = floats(1, WIDTH),
                                 .residual = floats(o->rows, WIDTH),
                                 .out = floats(o->rows, WIDTH),
@@ -60,6 +61,18 @@ static void decode(const order *o, step *s) {
 static void filter(const order *o, step *s) {
     s->filter = (filter_step){stored(TYPE_F16, HEAD, 9 * HEAD),
                               activation_matrix(0, o->narrow, HEAD, 9 * HEAD), .size = 3};
+}
+
+static void merge(const order *o, step *s) {
+    enum { RANK = 32 };
+    matrix left = stored(TYPE_BF16, o->rows, RANK).values,
+           right = stored(TYPE_BF16, RANK, WIDTH).values;
+    s->merge = (merge_step){stored(TYPE_Q4_K, o->rows, WIDTH),
+                            left,
+                            right,
+                            left,
+                            right,
+                            .out = activation_matrix(0, TYPE_BF16, o->rows, WIDTH)};
 }
 
 static void row_pass(const order *o, step *s) {
@@ -145,13 +158,11 @@ static void delta_net(const order *o, step *s) {
 }
 
 static void (*const makers[OP_COUNT])(const order *o, step *s) = {
-    [OP_PRODUCT] = product,         [OP_MATVEC] = product,
-    [OP_CONVOLUTION] = convolution, [OP_DECODE] = decode,
-    [OP_QUANTISE] = decode,         [OP_FILTER] = filter,
-    [OP_ROWS] = row_pass,           [OP_ATTENTION] = attention,
-    [OP_GROUP_NORM] = statistics,   [OP_PEAK] = statistics,
-    [OP_SOFTMAX] = square,          [OP_TRANSPOSE] = square,
-    [OP_EXPERTS] = experts,         [OP_CACHED_ATTENTION] = cached_attention,
+    [OP_PRODUCT] = product,       [OP_MATVEC] = product,  [OP_CONVOLUTION] = convolution,
+    [OP_DECODE] = decode,         [OP_QUANTISE] = decode, [OP_FILTER] = filter,
+    [OP_MERGE] = merge,           [OP_ROWS] = row_pass,   [OP_ATTENTION] = attention,
+    [OP_GROUP_NORM] = statistics, [OP_PEAK] = statistics, [OP_SOFTMAX] = square,
+    [OP_TRANSPOSE] = square,      [OP_EXPERTS] = experts, [OP_CACHED_ATTENTION] = cached_attention,
     [OP_DELTA_NET] = delta_net,
 };
 

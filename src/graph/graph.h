@@ -93,6 +93,7 @@ typedef struct node {
     // earlier rows, or no b and c.
     tensor origin; // the model's own node
     int device;
+    bool is_factor; // a weight that is a factor of an adapter's delta
 } node;
 
 struct graph {

@@ -15,8 +15,10 @@ analysis analyse(device *const *devices, const listing *l, error *err) {
                 plan_of(&a, a.order[i]->operands[j])->uses++;
     fuse(&a);
     choose_kernels(&a, err);
-    if (!failed(err))
-        choose_storage(&a);
+    if (failed(err))
+        return a;
+    fold_terms(&a);
+    choose_storage(&a);
     return a;
 }
 

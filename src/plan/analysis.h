@@ -21,6 +21,8 @@ typedef struct {
 
     // A product or convolution, with what is folded into it. These are set on the last node.
     tensor product, up, gate, residual;
+    tensor term, up_term; // products with adapters' factors; a kernel may fold them in too
+    activation_kind activation;
     const kernel *kernel; // also of attention
 
     // A row pass is a chain of nodes; `stages` and `span` are those of the chain up to this one.
@@ -55,6 +57,7 @@ void analysis_free(analysis *a);
 // The parts of analyse().
 void fuse(analysis *a);
 void choose_kernels(analysis *a, error *err);
+void fold_terms(analysis *a);
 void choose_storage(analysis *a);
 
 static inline node_plan *plan_of(const analysis *a, tensor t) {
@@ -78,6 +81,10 @@ step product_shape(const device *dev, const node_plan *p);
 
 // How the step that ends in `t` reads its matrix operands: x and w, or q, k and v.
 reading operand_reading(const analysis *a, tensor t, int index);
+
+// How it reads its gate, and a term: the term's x if it is folded in, or else the term itself.
+reading gate_reading(const analysis *a, tensor t);
+reading term_reading(const analysis *a, tensor t, tensor term);
 
 // The window of a convolution; one that doubles its image has the phases 0 to 3.
 window window_of(tensor convolution, int phase);

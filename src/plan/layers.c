@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "graph/language_words.h"
+#include "weights/adapters.h"
 
 // Of "layers.12" in "layers.12.mlp.up_proj.weight"; 0 without a number.
 static size_t layer_name_length(const char *name) {
@@ -25,11 +26,21 @@ static int layer_for(layer_table *t, const char **names, const char *name) {
     return t->count++;
 }
 
+static void note_factors(layer_table *t, const weight *w, int layer) {
+    for (const weight_delta *term = w->delta; term; term = term->next) {
+        const weight *const factors[] = {term->a, term->b, term->c, term->d};
+        for (size_t i = 0; i < COUNT(factors); i++)
+            if (factors[i])
+                t->layer_of[factors[i] - t->net->weights] = layer;
+    }
+}
+
 static void note_node(layer_table *t, const char **names, tensor n) {
     if (n->kind == NODE_WEIGHT || n->kind == NODE_VECTOR) {
         int *layer = &t->layer_of[n->stored - t->net->weights];
         if (*layer < 0)
             *layer = layer_for(t, names, n->stored->name);
+        note_factors(t, n->stored, *layer);
     }
     for (int i = EXPERTS_GATE; n->kind == NODE_EXPERTS && i <= EXPERTS_DOWN_BIAS; i++)
         if (n->operands[i])

@@ -14,6 +14,15 @@ typedef struct {
 listing list_nodes(tensor output, error *err);
 void listing_free(listing *l);
 
+// Replaces the listing, if any of its weights has a low-rank delta, with one in which the product
+// with such a weight is the second operand of a sum, and the delta's product the first.
+void add_low_rank_terms(listing *l, error *err);
+
+// NULL unless `t` is a product or convolution with such a weight.
+const struct weight_delta *low_rank_term(tensor t);
+// The other terms of a weight's delta, which are merged with it in scratch; else NULL.
+const struct weight_delta *merged_terms(tensor w);
+
 // Sizes are bytes as a GPU keeps them.
 typedef struct {
     int64_t piece; // a larger value is computed a band of rows at a time; 0 cuts nothing

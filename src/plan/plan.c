@@ -84,6 +84,7 @@ plan *plan_compile(const arrangement *where, tensor output, error *err) {
         return NULL;
     p->where = where;
     p->listed = list_nodes(output, err);
+    add_low_rank_terms(&p->listed, err);
     p->bands = cut_into_pieces(&p->listed, where->pieces, err);
     spread_over_devices(&p->listed, where->device_of, err);
     analysis a = analyse(where->devices, &p->listed, err);

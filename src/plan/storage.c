@@ -24,6 +24,19 @@ reading operand_reading(const analysis *a, tensor t, int index) {
     return (reading){source, by_row ? FORMAT_F16_BY_ROW : FORMAT_F16_WHOLE};
 }
 
+reading gate_reading(const analysis *a, tensor t) {
+    tensor gate = plan_of(a, t)->gate;
+    bool is_large = gate && gate->rows > MATVEC_ROWS;
+    return (reading){gate, is_large ? plain_format(device_of(a, t)->narrow_type) : FORMAT_F32};
+}
+
+reading term_reading(const analysis *a, tensor t, tensor term) {
+    if (!term || !plan_of(a, term)->is_folded)
+        return (reading){term, plain_format(device_of(a, t)->narrow_type)};
+    value_type type = plan_of(a, t)->kernel->term_operand;
+    return (reading){term->a, type == TYPE_F16 ? FORMAT_F16_BY_ROW : plain_format(type)};
+}
+
 static tensor outermost(const analysis *a, tensor t) {
     while (plan_of(a, t)->home)
         t = plan_of(a, t)->home;
@@ -75,7 +88,10 @@ static void note_readings(analysis *a, tensor t) {
             want(a, r.source, r.as);
         }
         want(a, t->kind == NODE_ATTENTION ? t->d : NULL, FORMAT_F32);
-        want(a, p->gate, FORMAT_F32);
+        const reading folded[] = {gate_reading(a, t), term_reading(a, t, p->term),
+                                  term_reading(a, t, p->up_term)};
+        for (size_t i = 0; i < COUNT(folded); i++)
+            want(a, folded[i].source, folded[i].as);
         want(a, p->residual, FORMAT_ANY);
     } else if (p->stages) {
         bool is_rope = t->kind == NODE_ROPE_PAIRS || t->kind == NODE_ROPE_HALVES;

@@ -83,7 +83,7 @@ void gather_statistics(writer *w, op_kind op, statistics_step statistics) {
     emit(w, (step){.op = op, .statistics = statistics});
 }
 
-static scaled_matrix quantise(writer *w, scaled_matrix in) {
+scaled_matrix quantise(writer *w, scaled_matrix in) {
     scaled_matrix out = {.values = work_matrix(w, TYPE_I8, in.values.rows, in.values.cols)};
     out.scale = work_matrix(w, TYPE_F32, 1, in.values.rows);
     emit(w, (step){.op = OP_QUANTISE, .unary = {in, out.values, out.scale}});
@@ -125,21 +125,4 @@ scaled_matrix stored_weight(writer *w, tensor t) {
     if (stored->scales)
         m.scale = new_matrix(w, SLOT_SCALES, TYPE_F32, 1, t->rows, t);
     return m;
-}
-
-// With many rows, a layer is decoded once into scratch, so that one product kernel serves all
-// types.
-scaled_matrix weight_operand(writer *w, scaled_matrix stored, const kernel *k) {
-    int rows = stored.values.rows, cols = stored.values.cols;
-    if (k->operand == TYPE_I8)
-        return quantise(w, stored);
-    bool is_operand =
-        stored.values.type == k->operand && !stored.scale.rows && cols % MATRIX_PAD == 0;
-    if (k->reads_stored_weights || (is_operand && !k->sums_in_f16))
-        return stored;
-    scaled_matrix decoded = {.values = work_matrix(w, k->operand, rows, cols)};
-    if (k->sums_in_f16)
-        decoded.scale = work_matrix(w, TYPE_F32, 1, rows);
-    emit(w, (step){.op = OP_DECODE, .unary = {stored, decoded.values, decoded.scale}});
-    return decoded;
 }

@@ -68,7 +68,7 @@ static void add_attention(check *t, attention_case c, int choice) {
         shape_scores(t, &a, c.scores);
     if (c.bias)
         add_bias(t, &a, c);
-    if (rounds_to_bf16(t->kernel)) {
+    if (t->kernel->rounds_to_bf16) {
         round_to_bf16(t, &a.q);
         round_to_bf16(t, &a.k);
     }

@@ -1,4 +1,4 @@
-// Cases for products, convolutions, and the steps that prepare their weights.
+// Cases for products and convolutions.
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
@@ -19,18 +19,25 @@ enum {
     OUTLIERS = 1 << 10, // one channel of x in 500 is 100 times larger
     EXTREMES = 1 << 11, // rows that are constant, zero or not finite
     X_NORM = 1 << 12,
+    GATES = 1 << 13,        // for each row
+    ONE_RESIDUAL = 1 << 14, // for all rows
+    TERM = 1 << 15,
+    FACTORS = 1 << 16, // of a term, for a kernel that folds them in
+    // A pair without one of these has SiLU.
+    GELU = 1 << 17,
+    TANH_GELU = 1 << 18,
+    SIGMOID = 1 << 19,
 };
 
-static const char *const option_names[] = {"bias",     "gate",     "residual", "pair",  "x-scale",
-                                           "x-scales", "w-scale",  "w-scales", "views", "large",
-                                           "outliers", "extremes", "x-norm"};
+static const char *const option_names[] = {
+    "bias",         "gate",  "residual", "pair",     "x-scale",   "x-scales", "w-scale",
+    "w-scales",     "views", "large",    "outliers", "extremes",  "x-norm",   "gates",
+    "one-residual", "term",  "factors",  "gelu",     "tanh-gelu", "sigmoid"};
 
 typedef struct {
     int rows, outputs, depth;
     int options;
 } product_case;
-
-static const value_type timed_types[] = {TYPE_Q8_0, TYPE_Q4_0, TYPE_Q4_K, TYPE_BF16};
 
 static bool reads_stored(const check *t) {
     return t->kernel->op == OP_MATVEC || t->kernel->reads_stored_weights;
@@ -41,13 +48,41 @@ static int allowed_options(const check *t, int options) {
         !is_narrow(t) || t->kernel->operand == TYPE_F16 || t->kernel->operand == TYPE_I8;
     if (!has_scales)
         options &= ~(X_SCALE | X_SCALES);
-    if (!has_scales && !reads_stored(t))
-        options &= ~(W_SCALE | W_SCALES);
+    if (options & FACTORS && !t->kernel->folds_terms)
+        options ^= FACTORS | TERM;
     return options;
 }
 
 static scaling scaling_of(int options, int one, int each) {
     return options & each ? ROW_SCALES : options & one ? ONE_SCALE : NO_SCALE;
+}
+
+static activation_kind activation_of(int options) {
+    if (options & (GELU | TANH_GELU))
+        return options & GELU ? ACTIVATION_GELU : ACTIVATION_TANH_GELU;
+    return options & SIGMOID ? ACTIVATION_SIGMOID
+           : options & PAIR  ? ACTIVATION_SILU
+                             : ACTIVATION_NONE;
+}
+
+static scaled_matrix term_factor(check *t, shape s, float size) {
+    if (s.type != TYPE_F16)
+        return (scaled_matrix){.values = random_matrix(t, s, 0, size)};
+    return (scaled_matrix){random_matrix(t, s, 0, 3000),
+                           random_scale(t, ROW_SCALES, s.rows, size / 3000)};
+}
+
+static product_term make_term(check *t, product_case c, int rank, int choice) {
+    layout place = c.options & VIEWS ? VIEW : PADDED;
+    if (c.options & TERM) {
+        shape finished = {activation_type(t, choice), c.rows, c.outputs, place};
+        return (product_term){.x.values = random_matrix(t, finished, 0, 1)};
+    }
+    if (!(c.options & FACTORS))
+        return (product_term){0};
+    shape x = {t->kernel->term_operand, c.rows, rank, place};
+    shape w = {reads_stored(t) ? TYPE_BF16 : x.type, c.outputs, rank, STORED};
+    return (product_term){term_factor(t, x, 1), term_factor(t, w, 1 / sqrtf((float)rank))};
 }
 
 // Makes everything but the weights.
@@ -59,7 +94,7 @@ static product_step make_activations(check *t, product_case c, int x_rows, int c
     if (x_scaling != NO_SCALE)
         stored_size = 3000;
 
-    product_step p = {0};
+    product_step p = {.activation = activation_of(c.options)};
     shape x = {x_type, x_rows, c.depth, place};
     if (x_type == TYPE_I8) {
         p.x = random_weights(t, x, x_scaling, size);
@@ -72,11 +107,19 @@ static product_step make_activations(check *t, product_case c, int x_rows, int c
     shape one_row = {TYPE_F32, 1, c.outputs, place};
     if (c.options & BIAS)
         p.bias = random_matrix(t, one_row, 0, 1);
+    if (c.options & BIAS && c.options & PAIR)
+        p.up_bias = random_matrix(t, one_row, 0, 1);
+    p.term = make_term(t, c, t->is_timing ? 64 : (1 + choice % 9) * TERM_MULTIPLE, choice);
+    if (c.options & PAIR)
+        p.up_term =
+            make_term(t, c, t->is_timing ? 64 : (1 + choice % 5) * TERM_MULTIPLE, choice + 1);
     if (c.options & GATE)
         p.gate = random_matrix(t, one_row, 0, 1);
     shape result = {activation_type(t, choice / 2), c.rows, c.outputs, PADDED};
-    if (c.options & RESIDUAL)
-        p.residual = random_matrix(t, result, 0, 1);
+    if (c.options & GATES)
+        p.gate = random_matrix(t, result, 0, 1);
+    if (c.options & (RESIDUAL | ONE_RESIDUAL))
+        p.residual = random_matrix(t, c.options & RESIDUAL ? result : one_row, 0, 1);
     result.type = activation_type(t, c.options & LARGE ? choice % 2 : choice);
     result.layout = place;
     p.out = blank_matrix(t, result);
@@ -147,12 +190,6 @@ static void add_product(check *t, product_case c, value_type w_type, int choice)
     add_product_step(t, &p, title, c.options);
 }
 
-// An odd number of blocks, so that rows start at every alignment.
-static int depth_for(value_type type, int at_least) {
-    int block = value_types[type].block_values;
-    return (int)(divide_up(at_least, block) | 1) * block;
-}
-
 static void add_each_stored_type(check *t, int rows) {
     static const int options[] = {BIAS, W_SCALES | PAIR, VIEWS | RESIDUAL, W_SCALE | BIAS};
     // Each type is a pipeline, and the cases of OP_DECODE cover every decoder.
@@ -168,6 +205,8 @@ static void time_products(check *t, value_type w_type, int tokens) {
     add_product(t, (product_case){tokens, s.width, s.width, 0}, w_type, 1);
     add_product(t, (product_case){tokens, s.hidden, s.width, PAIR}, w_type, 1);
     add_product(t, (product_case){tokens, s.width, s.hidden, RESIDUAL}, w_type, 0);
+    add_product(t, (product_case){tokens, s.width, s.width, FACTORS}, w_type, 1);
+    add_product(t, (product_case){tokens, s.hidden, s.width, PAIR | FACTORS}, w_type, 1);
 }
 
 // A kernel declines the few rows for which 8 bits would be slower.
@@ -188,9 +227,10 @@ static void add_8_bit_products(check *t) {
     static const product_case cases[] = {
         {0, 64, 3840, OUTLIERS},
         {0, 33, 10240, 0},
+        {3, 70, 256, FACTORS | BIAS | W_SCALES},
         {0, 40, 512, EXTREMES},
         {13, 261, 256, OUTLIERS | BIAS | GATE | RESIDUAL | VIEWS | X_SCALE | W_SCALE},
-        {30, 135, 512, PAIR | GATE | RESIDUAL | X_SCALES | W_SCALES},
+        {30, 135, 512, PAIR | FACTORS | GATE | RESIDUAL | X_SCALES | W_SCALES},
         {5, 3, 1280, BIAS | X_SCALES | LARGE},
         {700, 40, 256, GATE},
     };
@@ -211,13 +251,13 @@ void product_cases(check *t) {
         {1, 3, 4, BIAS},
         {1, 129, 96, GATE | RESIDUAL | X_SCALE},
         {17, 63, 12, BIAS | GATE | RESIDUAL | VIEWS | W_SCALE},
-        {33, 3, 36, PAIR | X_SCALES | W_SCALES},
-        {67, 70, 100, BIAS | X_SCALES | W_SCALES | VIEWS},
+        {33, 3, 36, PAIR | BIAS | TERM | TANH_GELU | X_SCALES | W_SCALES},
+        {67, 70, 100, BIAS | SIGMOID | GATES | ONE_RESIDUAL | X_SCALES | W_SCALES | VIEWS},
         {128, 256, 128, 0},
         {256, 256, 256, PAIR},
         {256, 512, 64, BIAS | GATE | RESIDUAL | X_SCALES},
-        {131, 261, 200, PAIR | GATE | RESIDUAL | VIEWS | X_SCALE | W_SCALE},
-        {200, 264, 320, BIAS | GATE | RESIDUAL | VIEWS},
+        {131, 261, 200, PAIR | BIAS | FACTORS | GELU | GATE | RESIDUAL | VIEWS | X_SCALE | W_SCALE},
+        {200, 264, 320, FACTORS | BIAS | GATE | RESIDUAL | VIEWS},
         {150, 136, 512, PAIR | RESIDUAL},
         {9, 264, 1088, RESIDUAL | X_SCALES | LARGE},
         {45, 24, 4100, PAIR},
@@ -243,7 +283,8 @@ void product_cases(check *t) {
     if (rounds_x_to_bytes(t->kernel)) {
         add_product(t, (product_case){200, 70, 608, BIAS | GATE | RESIDUAL | X_SCALES}, TYPE_Q8_0,
                     0);
-        add_product(t, (product_case){97, 64, 1280, PAIR | W_SCALES | OUTLIERS}, TYPE_Q4_K, 0);
+        add_product(t, (product_case){97, 64, 1280, PAIR | BIAS | TERM | W_SCALES | OUTLIERS},
+                    TYPE_Q4_K, 0);
         add_each_stored_type(t, 15);
         return;
     }
@@ -288,8 +329,8 @@ void matvec_cases(check *t) {
     static const product_case cases[] = {
         {1, 3, 4, BIAS},
         {2, 129, 12, GATE | RESIDUAL | X_SCALE},
-        {5, 70, 36, PAIR | GATE | RESIDUAL | X_SCALES | W_SCALE},
-        {7, 1, 100, BIAS | GATE | VIEWS | W_SCALES},
+        {5, 70, 36, PAIR | BIAS | TERM | GELU | GATES | RESIDUAL | X_SCALES | W_SCALE},
+        {7, 1, 100, BIAS | TERM | SIGMOID | ONE_RESIDUAL | GATE | VIEWS | W_SCALES},
         {MATVEC_ROWS, 300, 4100, BIAS | LARGE},
     };
     if (t->is_timing) {
@@ -363,103 +404,17 @@ void convolution_cases(check *t) {
         {40, 3, BIAS | VIEWS, same_size(19, 23, 3)},
         {32, 40, BIAS | RESIDUAL | X_SCALE | LARGE, same_size(3, 150, 3)},
         {64, 264, RESIDUAL | VIEWS, same_size(12, 11, 3)},
-        {128, 128, BIAS, same_size(16, 16, 3)},
+        {128, 128, BIAS | ONE_RESIDUAL, same_size(16, 16, 3)},
         {300, 20, BIAS, same_size(7, 2, 3)},
         {40, 70, BIAS | RESIDUAL, same_size(9, 15, 1)},
         {12, 32, 0, halving(10, 14)},
         {32, 33, BIAS, halving(27, 23)},
         {16, 32, BIAS, phase(5, 6, 0, 0)},
-        {32, 12, BIAS | RESIDUAL, phase(13, 11, 0, 1)},
+        {32, 12, BIAS | TERM | SIGMOID | RESIDUAL, phase(13, 11, 0, 1)},
         {40, 40, BIAS | X_SCALE | VIEWS, phase(3, 50, 1, 0)},
         {64, 136, BIAS, phase(16, 8, 1, 1)},
     };
     for (int i = 0; i < (int)COUNT(cases); i++)
-        add_convolution(t, cases[i], i);
-}
-
-static void add_decode(check *t, shape in, scaling kind, int choice) {
-    unary_step u = {.in = random_weights(t, in, kind, 0.05F)};
-    layout place = in.layout == STORED_VIEW ? VIEW : PADDED;
-    u.out = blank_matrix(t, (shape){narrow_type(t, choice), in.rows, in.cols, place});
-    add_case(t, (step){.unary = u}, "%dx%d %s to %s", in.rows, in.cols, value_types[in.type].name,
-             value_types[u.out.type].name);
-}
-
-static void add_fitted_decode(check *t, shape in, scaling kind) {
-    unary_step u = {.in = random_weights(t, in, kind, 0.05F)};
-    u.out = blank_matrix(t, (shape){TYPE_F16, in.rows, in.cols, PADDED});
-    u.out_scale = blank_matrix(t, (shape){TYPE_F32, 1, in.rows, SCALE});
-    add_case(t, (step){.unary = u}, "%dx%d %s fitted", in.rows, in.cols, value_types[in.type].name);
-}
-
-void decode_cases(check *t) {
-    if (t->is_timing) {
-        timed_sizes s = sizes_to_time(t);
-        for (size_t i = 0; i < COUNT(timed_types); i++)
-            add_decode(t, (shape){timed_types[i], s.hidden, s.width, STORED}, NO_SCALE, 0);
-        return;
-    }
-    for (int type = 0; type < TYPE_COUNT; type++) {
-        shape in = {type, 37, depth_for(type, 601), type % 4 == 2 ? STORED_VIEW : STORED};
-        add_decode(t, in, type % 3, type);
-    }
-    add_fitted_decode(t, (shape){TYPE_Q4_0, 9, 1056, STORED}, NO_SCALE);
-    add_fitted_decode(t, (shape){TYPE_F8_E4M3, 5, 100, STORED}, ROW_SCALES);
-    add_decode(t, (shape){TYPE_F32, 1, 4, STORED}, NO_SCALE, 1);
-    add_decode(t, (shape){TYPE_F16, 3, 12, STORED}, ROW_SCALES, 0);
-    add_decode(t, (shape){TYPE_BF16, 300, 36, STORED}, NO_SCALE, 1);
-    add_decode(t, (shape){TYPE_F8_E4M3, 5, 100, STORED}, ROW_SCALES, 0);
-    add_decode(t, (shape){TYPE_Q8_0, 3, 20000, STORED}, NO_SCALE, 0);
-}
-
-static void add_quantise(check *t, shape in, scaling kind, bool has_nan) {
-    unary_step u = {.in = random_weights(t, in, kind, 0.05F)};
-    if (has_nan)
-        set_element(t, &u.in.values, 1, 77, NAN);
-    u.out = blank_matrix(t, (shape){TYPE_I8, in.rows, in.cols, PADDED});
-    u.out_scale = blank_matrix(t, (shape){TYPE_F32, 1, in.rows, SCALE});
-    add_case(t, (step){.unary = u}, "%dx%d %s", in.rows, in.cols, value_types[in.type].name);
-}
-
-void quantise_cases(check *t) {
-    if (t->is_timing) {
-        timed_sizes s = sizes_to_time(t);
-        for (size_t i = 0; i < COUNT(timed_types); i++)
-            add_quantise(t, (shape){timed_types[i], s.hidden, s.width, STORED}, NO_SCALE, false);
-        return;
-    }
-    // The decoders are those of OP_DECODE, which tries every type.
-    add_quantise(t, (shape){TYPE_F32, 1, 256, STORED}, NO_SCALE, false);
-    add_quantise(t, (shape){TYPE_BF16, 67, 768, VIEW}, NO_SCALE, true);
-    add_quantise(t, (shape){TYPE_BF16, 2, MAX_ROW_SPAN, STORED}, NO_SCALE, false);
-    add_quantise(t, (shape){TYPE_F8_E4M3, 5, 3840, STORED}, ROW_SCALES, false);
-    add_quantise(t, (shape){TYPE_Q8_0, 3, 10240, STORED}, NO_SCALE, false);
-    add_quantise(t, (shape){TYPE_Q4_0, 9, 1280, STORED}, ONE_SCALE, false);
-}
-
-// `phase` counts the four phases from 1; 0 is a plain filter.
-static void add_filter(check *t, value_type type, int outputs, int channels, int size, int phase,
-                       int choice) {
-    filter_step f = {.size = size, .is_phase = phase > 0, .top = phase > 2};
-    f.left = phase == 2 || phase == 4;
-    shape in = {type, outputs, channels * size * size, STORED};
-    f.in = random_weights(t, in, choice % 3, 0.05F);
-    int cols = (f.is_phase ? 4 : size * size) * (int)round_up(channels, MATRIX_PAD);
-    f.out =
-        blank_matrix(t, (shape){narrow_type(t, choice), outputs, cols, phase % 2 ? VIEW : PADDED});
-    add_case(t, (step){.filter = f}, "%d to %d channels, size %d phase %d, %s to %s", channels,
-             outputs, size, phase, value_types[type].name, value_types[f.out.type].name);
-}
-
-void filter_cases(check *t) {
-    if (t->is_timing) {
-        add_filter(t, TYPE_F32, 512, 512, 3, 0, 0);
-        return;
-    }
-    for (int type = 0; type < TYPE_COUNT; type++)
-        add_filter(t, type, 5, depth_for(type, 12), 3, type % 5, type);
-    add_filter(t, TYPE_F32, 130, 3, 3, 0, 1);
-    add_filter(t, TYPE_BF16, 3, 40, 1, 0, 0);
-    add_filter(t, TYPE_F16, 1, 16, 3, 4, 2);
-    add_filter(t, TYPE_F32, 2, 1030, 3, 1, 0);
+        if (!t->kernel->is_variant || cases[i].outputs > 128)
+            add_convolution(t, cases[i], i);
 }

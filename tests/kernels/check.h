@@ -126,10 +126,6 @@ static inline bool rounds_to_bytes(const kernel *k) {
 }
 
 // A CPU's 16-bit kernels take f32 operands and round them themselves.
-static inline bool rounds_to_bf16(const kernel *k) {
-    return k->operand == TYPE_F32 && strstr(k->name, "_bf16");
-}
-
 static inline bool rounds_to_int16(const kernel *k) {
     return k->operand == TYPE_F32 && strstr(k->name, "_int16");
 }
@@ -208,6 +204,7 @@ void convolution_cases(check *t);
 void decode_cases(check *t);
 void quantise_cases(check *t);
 void filter_cases(check *t);
+void merge_cases(check *t);
 void rows_cases(check *t);
 void attention_cases(check *t);
 void group_norm_cases(check *t);
@@ -225,3 +222,11 @@ typedef struct {
 } timed_sizes;
 
 timed_sizes sizes_to_time(const check *t);
+
+static const value_type timed_types[] = {TYPE_Q8_0, TYPE_Q4_0, TYPE_Q4_K, TYPE_BF16};
+
+// An odd number of blocks, so that rows start at every alignment.
+static inline int depth_for(value_type type, int at_least) {
+    int block = value_types[type].block_values;
+    return (int)(divide_up(at_least, block) | 1) * block;
+}

@@ -18,6 +18,7 @@ static void (*const cases_of[OP_COUNT])(check *t) = {
     [OP_DECODE] = decode_cases,
     [OP_QUANTISE] = quantise_cases,
     [OP_FILTER] = filter_cases,
+    [OP_MERGE] = merge_cases,
     [OP_ROWS] = rows_cases,
     [OP_ATTENTION] = attention_cases,
     [OP_GROUP_NORM] = group_norm_cases,

@@ -200,7 +200,7 @@ static void expect_head(const step *s, int row, int head, expectation *p, expect
     softmax(p, keys);
 
     // Probabilities are rounded to the operand type, in which the smallest vanish.
-    double roundoff = unit_roundoff(rounds_to_bf16(s->kernel) ? TYPE_BF16 : s->kernel->operand);
+    double roundoff = unit_roundoff(s->kernel->rounds_to_bf16 ? TYPE_BF16 : s->kernel->operand);
     double vanishing = s->kernel->operand == TYPE_F16 ? 0x1p-24 : 0;
     for (int i = 0; i < size; i++) {
         double sum = 0, tolerance = 0, squares = 0;
@@ -280,6 +280,9 @@ void expect_row(check *t, const step *s, const matrix *out, int row, int first, 
     case OP_DECODE:
     case OP_FILTER:
         expect_decoded(s, out, row, first, last, want);
+        break;
+    case OP_MERGE:
+        expect_merged(&s->merge, row, first, last, want);
         break;
     case OP_QUANTISE:
         expect_quantised(t, &s->unary, out, row, first, last, want);

@@ -18,7 +18,7 @@ static inline double error_of_bytes(double peak) {
 
 // The roundoff of the operands of a language step. With F32 it stands for a chain of operations.
 static inline double operand_roundoff(const kernel *k) {
-    bool is_rough = rounds_to_bf16(k) || k->operand == TYPE_I8;
+    bool is_rough = k->rounds_to_bf16 || k->operand == TYPE_I8;
     return fmax(unit_roundoff(is_rough ? TYPE_BF16 : k->operand), 4 * SLIP);
 }
 
@@ -83,6 +83,7 @@ void expect_experts(check *t, const step *s, int row, int first, int last, expec
 void expect_product(check *t, const step *s, int row, int first, int last, expectation *want);
 void expect_decoded(const step *s, const matrix *out, int row, int first, int last,
                     expectation *want);
+void expect_merged(const merge_step *m, int row, int first, int last, expectation *want);
 void expect_quantised(check *t, const unary_step *u, const matrix *out, int row, int first,
                       int last, expectation *want);
 

@@ -29,7 +29,7 @@ static expectation finish_dot(const step *s, dot d, const scaled_matrix *w, x_ro
                      rms_of(&w->values, col);
     else if (s->kernel->sums_in_f16) // 64 roundings of sums that grow as the root of their terms
         tolerance += 32 * unit_roundoff(TYPE_F16) * sqrt(d.squares);
-    else if (rounds_to_bf16(s->kernel))
+    else if (s->kernel->rounds_to_bf16)
         tolerance += 4 * unit_roundoff(TYPE_BF16) * sqrt(d.squares);
     else if (s->op == OP_PRODUCT && s->kernel->reads_stored_weights && is_rounded)
         tolerance += 4 * unit_roundoff(s->kernel->operand) * sqrt(d.squares);
@@ -61,6 +61,22 @@ static expectation window_times_weights(const step *s, int pixel, int col) {
     return finish_dot(s, d, &p->w, (x_row){0}, col);
 }
 
+static expectation with_bias(expectation y, const product_term *term, const matrix *bias, int row,
+                             int col) {
+    if (term->w.values.rows) {
+        dot d = {0};
+        add_dot(&d, row_of(&term->x.values, row), row_of(&term->w.values, col),
+                term->w.values.cols);
+        double scale = scale_of(&term->x, row) * scale_of(&term->w, col);
+        y.tolerance +=
+            sum_error(term->w.values.cols) * (d.magnitudes * fabs(scale) + fabs(y.value));
+        y = plus(y, d.sum * scale);
+    } else if (term->x.values.rows) {
+        y = plus(y, row_of(&term->x.values, row)[col]);
+    }
+    return bias->rows ? plus(y, row_of(bias, 0)[col]) : y;
+}
+
 static expectation product_element(const step *s, x_row x, int col) {
     int row = x.index;
     const product_step *p = &s->product;
@@ -68,15 +84,15 @@ static expectation product_element(const step *s, x_row x, int col) {
                                             : row_times_weights(s, &p->w, x, col);
     if (y.is_left_alone)
         return y;
+    y = activated(p->activation, with_bias(y, &p->term, &p->bias, row, col));
     if (p->up.values.rows) {
-        expectation opening = silu(y), up = row_times_weights(s, &p->up, x, col);
+        expectation opening = y, up = row_times_weights(s, &p->up, x, col);
+        up = with_bias(up, &p->up_term, &p->up_bias, row, col);
         y = times(opening, up.value);
         y.tolerance += (fabs(opening.value) + opening.tolerance) * up.tolerance;
     }
-    if (p->bias.rows)
-        y = plus(y, row_of(&p->bias, 0)[col]);
     if (p->gate.rows)
-        y = times(y, row_of(&p->gate, 0)[col]);
+        y = times(y, row_of(&p->gate, row)[col]);
     return p->residual.rows ? plus(y, row_of(&p->residual, row)[col]) : y;
 }
 
@@ -172,5 +188,39 @@ void expect_decoded(const step *s, const matrix *out, int row, int first, int la
         double value = s->op == OP_FILTER ? filter_element(&s->filter, row, col)
                                           : row_of(&in->values, row)[col] * scale_of(in, row);
         want[col] = (expectation){value / fit, tolerance / fit, false};
+    }
+}
+
+static expectation factors_times(const matrix *a, const matrix *b, int row, int col) {
+    double sum = 0, magnitudes = 0;
+    for (int k = 0; k < b->rows; k++) {
+        double term = (double)row_of(a, row)[k] * row_of(b, k)[col];
+        sum += term;
+        magnitudes += fabs(term);
+    }
+    return (expectation){sum, sum_error(b->rows) * magnitudes, false};
+}
+
+static expectation merged_term(const merge_step *m, int row, int col) {
+    if (m->c.rows) {
+        expectation first = factors_times(&m->a, &m->b, row, col);
+        expectation second = factors_times(&m->c, &m->d, row, col),
+                    both = times(first, second.value);
+        both.tolerance += fabs(first.value) * second.tolerance;
+        return both;
+    }
+    row += m->first_row;
+    expectation inner = {.value = row_of(&m->b, row % m->b.rows)[col % m->b.cols]};
+    return m->a.rows ? times(inner, row_of(&m->a, row / m->b.rows)[col / m->b.cols]) : inner;
+}
+
+// That the rounding keeps the mean is for tests/plan/test_adapters.c to see.
+void expect_merged(const merge_step *m, int row, int first, int last, expectation *want) {
+    double tolerance = decoding_error(&m->in, row);
+    for (int col = first; col < last; col++) {
+        want[col] =
+            plus(merged_term(m, row, col), row_of(&m->in.values, row)[col] * scale_of(&m->in, row));
+        want[col].tolerance +=
+            tolerance + 1.01 * unit_roundoff(m->out.type) * fabs(want[col].value);
     }
 }

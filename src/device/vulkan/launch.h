@@ -9,7 +9,7 @@ typedef struct {
     size_t bytes;
 } shader;
 
-enum { MAX_CONSTANTS = 17, PARAMETER_BYTES = 256, MAX_PASSES = 8 };
+enum { MAX_CONSTANTS = 17, PARAMETER_BYTES = 512, MAX_PASSES = 8 };
 
 // Constant 0 is the workgroup's size and constant 1 the subgroup's; the rest are the shader's own.
 typedef struct {
@@ -47,11 +47,12 @@ extern const gpu_kernel expert_kernels[], sequence_kernels[];
 // NULL past the end of the table.
 const gpu_kernel *gpu_kernel_at(size_t index);
 
-launcher launch_plain_product, launch_fine_product, launch_matrix_product, launch_matvec;
+launcher launch_plain_product, launch_fine_product, launch_matrix_product, launch_deep_product;
+launcher launch_matvec, launch_merge;
 launcher launch_plain_attention, launch_matrix_attention;
 launcher launch_decode, launch_quantise, launch_filter, launch_rows, launch_group_norm, launch_peak,
     launch_softmax, launch_transpose;
-step_test fits_bytes, has_narrow_subgroups;
+step_test fits_bytes, suits_deep_tiles, has_narrow_subgroups;
 
 static inline const gpu_kernel *row_of(const step *s) {
     return (const gpu_kernel *)s->kernel;
@@ -77,6 +78,12 @@ enum { CONSTANT_STORED = 2, CONSTANT_ROWS_ARE_ALIGNED };
 
 static inline bool has_aligned_rows(matrix m) {
     return m.at % 16 == 0 && m.stride % 16 == 0;
+}
+
+static inline void set_stored_type(matrix stored, launch *out) {
+    out->key.constants[CONSTANT_STORED] = stored.type;
+    out->key.constants[CONSTANT_ROWS_ARE_ALIGNED] =
+        stored.type <= TYPE_BF16 && has_aligned_rows(stored);
 }
 
 static inline bool has_blocks(matrix m) {

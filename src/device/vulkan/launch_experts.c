@@ -286,7 +286,7 @@ static int launch_tiles(const abilities *a, const step *s, launch out[MAX_PASSES
 
 // clang-format off
 #define KERNEL(name, operand, needs, code, launcher, accepts, scratch)                             \
-    {{name, OP_EXPERTS, operand, true, (operand) == TYPE_I8, false, false}, needs, &code##_shader, \
+    {{name, OP_EXPERTS, operand, true, .is_8_bit = (operand) == TYPE_I8}, needs, &code##_shader,   \
      launcher, accepts, 0, 0, scratch}
 
 const gpu_kernel expert_kernels[] = {

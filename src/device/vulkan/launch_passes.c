@@ -32,12 +32,6 @@ static int launch_unary(unary_step p, const filter_step *filter, launch *out) {
     return 1;
 }
 
-static void set_stored_type(matrix stored, launch *out) {
-    out->key.constants[CONSTANT_STORED] = stored.type;
-    out->key.constants[CONSTANT_ROWS_ARE_ALIGNED] =
-        stored.type <= TYPE_BF16 && has_aligned_rows(stored);
-}
-
 int launch_decode(const abilities *a, const step *s, launch out[MAX_PASSES]) {
     (void)a;
     set_stored_type(s->unary.in.values, out);
@@ -59,8 +53,12 @@ int launch_quantise(const abilities *a, const step *s, launch out[MAX_PASSES]) {
 
 int launch_filter(const abilities *a, const step *s, launch out[MAX_PASSES]) {
     (void)a;
-    set_stored_type(s->filter.in.values, out);
-    return launch_unary((unary_step){s->filter.in, .out = s->filter.out}, &s->filter, out);
+    const filter_step *f = &s->filter;
+    int taps = f->size * f->size, channels_at_once = THREADS / taps * 8;
+    set_stored_type(f->in.values, out);
+    launch_unary((unary_step){f->in, .out = f->out}, f, out);
+    out->groups *= divide_up(f->in.values.cols / taps, channels_at_once);
+    return 1;
 }
 
 int launch_softmax(const abilities *a, const step *s, launch out[MAX_PASSES]) {

@@ -6,6 +6,7 @@
 
 // The constants of product.glsl and tile_loads.glsl.
 enum { IS_GATED = 4, IS_CONVOLUTION, HAS_RAGGED_DEPTH, TILE_ROWS, TILE_COLS, TILE_DEPTH };
+enum { ACTIVATION = 14, TERM_OPERANDS = 16 };
 
 typedef struct {
     uint32_t rows, cols, depth, threads;
@@ -25,24 +26,43 @@ static int depth_of(const step *s) {
     return s->product.x.values.cols / (s->kernel->operand == TYPE_I8 ? 2 : 1);
 }
 
+typedef struct {
+    shader_matrix values, scale;
+} shader_operand;
+
+static shader_operand as_shader_operand(scaled_matrix m) {
+    return (shader_operand){as_shader_matrix(m.values), as_shader_scale(m.scale)};
+}
+
+// One row serves all.
+static shader_matrix as_shader_rows(matrix m) {
+    m.stride = m.rows > 1 ? m.stride : 0;
+    return as_shader_matrix(m);
+}
+
 static void set_parameters(const step *s, launch *out) {
     const product_step *p = &s->product;
     const window view = s->op == OP_CONVOLUTION ? p->window : (window){0};
     const struct {
-        shader_matrix matrices[11];
-        int32_t numbers[13];
+        shader_operand operands[7];
+        shader_matrix matrices[6];
+        int32_t ranks[2], numbers[13];
         float epsilon;
     } parameters = {
-        {as_shader_matrix(p->x.values), as_shader_scale(p->x.scale), as_shader_matrix(p->w.values),
-         as_shader_scale(p->w.scale), as_shader_matrix(p->up.values), as_shader_scale(p->up.scale),
-         as_shader_matrix(p->bias), as_shader_matrix(p->gate), as_shader_matrix(p->residual),
-         as_shader_matrix(p->out), as_shader_matrix(p->x_norm.gain)},
+        {as_shader_operand(p->x), as_shader_operand(p->w), as_shader_operand(p->up),
+         as_shader_operand(p->term.x), as_shader_operand(p->term.w),
+         as_shader_operand(p->up_term.x), as_shader_operand(p->up_term.w)},
+        {as_shader_matrix(p->bias), as_shader_matrix(p->up_bias), as_shader_rows(p->gate),
+         as_shader_rows(p->residual), as_shader_matrix(p->out), as_shader_matrix(p->x_norm.gain)},
+        {p->term.w.values.cols, p->up_term.w.values.cols},
         {result_rows(s), p->out.cols, depth_of(s), view.height, view.width, view.size, view.stride,
          view.pad_top, view.pad_left, view.grid_width, view.out_step, view.out_top, view.out_left},
         p->x_norm.epsilon,
     };
     SET_PARAMETERS(out, parameters);
     out->key.constants[IS_GATED] = p->up.values.rows > 0;
+    out->key.constants[ACTIVATION] = p->activation;
+    out->key.constants[TERM_OPERANDS] = (p->term.x.values.rows > 0) + (p->term.w.values.rows > 0);
 }
 
 static int launch_tiles(const step *s, tile t, launch *out) {
@@ -87,23 +107,43 @@ int launch_fine_product(const abilities *a, const step *s, launch out[MAX_PASSES
     return launch_plain_tiles(s, 64, 64 * row_of(s)->across, row_of(s)->down, out);
 }
 
+static uint32_t shared_bytes(const step *s, tile t) {
+    return (t.rows + t.cols) * ((t.depth + 8) * 2 + (s->product.term.w.values.rows ? 4 : 0));
+}
+
 // A row's tile counts the fragments that one subgroup sums.
-int launch_matrix_product(const abilities *a, const step *s, launch out[MAX_PASSES]) {
-    enum { SUBGROUPS_ACROSS = 13, DEEP = 64 };
+static int launch_matrix_tiles(const abilities *a, const step *s, uint32_t deepest, launch *out) {
+    enum { TERM_K = 2, SUBGROUPS_ACROSS = 13, SHALLOWEST = 32 };
     bool is_short = result_rows(s) <= 64;
-    uint32_t block_rows = (is_short ? 2 : row_of(s)->down) * a->m;
-    uint32_t fragments = is_short || weight_rows(s) <= 64 ? 2 : row_of(s)->across;
+    uint32_t block_rows = MIN(is_short ? 2 : UINT32_MAX, row_of(s)->down) * a->m;
+    uint32_t fragments = MIN(is_short || weight_rows(s) <= 64 ? 2 : UINT32_MAX, row_of(s)->across);
     uint32_t block_cols = (s->product.up.values.rows ? fragments / 2 * 2 : fragments) * a->n;
     uint32_t down = 2, across = weight_rows(s) <= 32 || a->subgroup > 64 ? 1 : 2;
-    tile t = {down * block_rows, across * block_cols, DEEP, down * across * a->subgroup};
+    tile t = {down * block_rows, across * block_cols, deepest, down * across * a->subgroup};
     // Reading whole cache lines is a quarter faster, where there is room. A software driver would
     // only compile for longer.
-    uint32_t shared_bytes = (t.rows + t.cols) * (DEEP + 8) * 2;
-    if (shared_bytes > a->limits.maxComputeSharedMemorySize || depth_of(s) % DEEP || a->is_software)
-        t.depth = DEEP / 2;
+    while (t.depth > SHALLOWEST && (shared_bytes(s, t) > a->limits.maxComputeSharedMemorySize ||
+                                    depth_of(s) % t.depth || a->is_software))
+        t.depth /= 2;
     set_fragment_shape(a, s, out);
+    out->key.constants[TERM_K] = a->k;
     out->key.constants[SUBGROUPS_ACROSS] = across;
     return launch_tiles(s, t, out);
+}
+
+int launch_matrix_product(const abilities *a, const step *s, launch out[MAX_PASSES]) {
+    return launch_matrix_tiles(a, s, 64, out);
+}
+
+// A product with few results waits for memory at each step, so its small tiles take longer steps.
+int launch_deep_product(const abilities *a, const step *s, launch out[MAX_PASSES]) {
+    return launch_matrix_tiles(a, s, 256, out);
+}
+
+bool suits_deep_tiles(const abilities *a, const step *s) {
+    (void)a;
+    enum { MOST_RESULTS = 1 << 22 };
+    return !s->product.up.values.rows && (int64_t)result_rows(s) * weight_rows(s) <= MOST_RESULTS;
 }
 
 // The widest team whose workgroups a large card still runs all at once. Wide teams leave few steps
@@ -161,5 +201,32 @@ int launch_matvec(const abilities *a, const step *s, launch out[MAX_PASSES]) {
                           .uses_dot = uses_dot(s, p->w.values)};
     out->key.code = shape.uses_dot ? &matvec_int16_shader : &matvec_shader;
     out->groups = divide_up(p->out.cols, set_matvec_shape(a, shape, out));
+    return 1;
+}
+
+int launch_merge(const abilities *a, const step *s, launch out[MAX_PASSES]) {
+    enum { IS_HADAMARD = 4, HAS_WHOLE_QUADS, OWN_ROWS, THREADS = 256, ACROSS = 64 };
+    const merge_step *m = &s->merge;
+    const struct {
+        shader_operand in;
+        shader_matrix matrices[5];
+        int32_t numbers[6];
+    } parameters = {
+        as_shader_operand(m->in),
+        {as_shader_matrix(m->out), as_shader_matrix(m->a), as_shader_matrix(m->b),
+         as_shader_matrix(m->c), as_shader_matrix(m->d)},
+        {m->out.rows, m->out.cols, m->first_row, m->b.rows, m->b.cols, m->d.rows},
+    };
+    SET_PARAMETERS(out, parameters);
+    // A software driver would only compile for longer.
+    uint32_t *constants = out->key.constants, own_rows = a->is_software ? 2 : m->c.rows ? 8 : 4;
+    set_stored_type(m->in.values, out);
+    constants[0] = THREADS;
+    constants[IS_HADAMARD] = m->c.rows > 0;
+    constants[HAS_WHOLE_QUADS] =
+        m->b.cols % 8 == 0 && has_aligned_rows(m->b) && has_aligned_rows(m->d);
+    constants[OWN_ROWS] = own_rows;
+    out->groups = divide_up(m->out.rows, (int64_t)own_rows * (THREADS / ACROSS)) *
+                  divide_up(m->out.cols, (int64_t)ACROSS * 8);
     return 1;
 }

@@ -6,9 +6,9 @@
 enum { MATRICES = CAN_MATRIX_F16 | CAN_MATRIX_F16_SUMS };
 
 // clang-format off
-#define ROW(name, op, operand, needs, code, launcher, accepts, scratch)                            \
-    {{#name, op, operand, false, false, false, false}, needs, &code##_shader, launch_##launcher,   \
-     accepts, 0, 0, scratch}
+#define ROW(name, op, type, needs, code, launcher, accepts, scratch)                               \
+    {{#name, op, .operand = (type)}, needs, &code##_shader, launch_##launcher, accepts, 0, 0,      \
+     scratch}
 #define CACHED(name, needs, launcher, accepts)                                                     \
     ROW(name, OP_CACHED_ATTENTION, TYPE_F16, needs, name, launcher, accepts, launcher##_scratch)
 #define CHUNKS(name, needs, code)                                                                  \

@@ -109,7 +109,7 @@ static void multiply_block(const blocked_product *job, const slab *s, const bloc
 
     for (int index = 0; index < s->panel_count; index++) {
         panel p = s->panels[index];
-        const float *sums = b->sums + p.first * BLOCK_ROWS;
+        float *sums = b->sums + p.first * BLOCK_ROWS;
         block_sums done = {
             {sums, sums + first_slot(1) * p.width}, b->first, b->rows, s->first + p.first, p.width};
         job->finish(job->step, &done);

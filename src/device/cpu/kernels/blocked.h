@@ -5,6 +5,7 @@
 // under a window in a convolution. So neither is ever whole in memory.
 #pragma once
 
+#include "device/cpu/kernels/activation.h"
 #include "device/cpu/kernels/tile.h"
 
 #define multiply_blocked TIERED(multiply_blocked)
@@ -14,7 +15,7 @@
 
 // The finished sums of one panel and one block.
 typedef struct {
-    const float *sums[2]; // [rows][width], for each source; readable up to whole vectors of rows
+    float *sums[2]; // [rows][width], for each source; readable up to whole vectors of rows
     int first_row, rows;
     int first_lane, width; // the width may pass the packed operand's last row
 } block_sums;
@@ -39,14 +40,24 @@ void multiply_blocked(const blocked_product *job, const workspace *space);
 // The shared workspace that it needs.
 int64_t slab_floats(const matrix *packed);
 
-// Adds the bias, applies the gate, adds the residual and stores, from out[row][col] on.
+// From m[row][col] on. One row serves all.
+static inline vec outputs_in(const matrix *m, int row, int col) {
+    return load_up_to(row_at(m, m->rows == 1 ? 0 : row) + col, m->cols - col);
+}
+
+// For kernels whose vectors lie along a row of the output, and that are given finished terms.
+static inline vec with_bias(vec sums, const product_term *term, const matrix *bias, int row,
+                            int col) {
+    if (term->x.values.rows)
+        sums += outputs_in(&term->x.values, row, col);
+    return bias->rows ? sums + outputs_in(bias, 0, col) : sums;
+}
+
+// Applies the gate, adds the residual and stores, from out[row][col] on.
 static inline void finish_vector(const product_step *p, vec y, int row, int col) {
-    int count = p->out.cols - col;
-    if (p->bias.rows)
-        y += load_up_to(row_at(&p->bias, 0) + col, count);
     if (p->gate.rows)
-        y *= load_up_to(row_at(&p->gate, 0) + col, count);
+        y *= outputs_in(&p->gate, row, col);
     if (p->residual.rows)
-        y += load_up_to(row_at(&p->residual, row) + col, count);
-    store_up_to(row_at(&p->out, row) + col, y, count);
+        y += outputs_in(&p->residual, row, col);
+    store_up_to(row_at(&p->out, row) + col, y, p->out.cols - col);
 }

@@ -32,8 +32,10 @@ static void finish_convolution(const product_step *p, const block_sums *block) {
         int pixel =
             ((i * v->out_step + v->out_top) * v->grid_width + j) * v->out_step + v->out_left;
         for (int lane = 0; lane < block->width; lane += LANES) {
+            int col = block->first_lane + lane;
             vec y = load(block->sums[0] + row * block->width + lane) * scale;
-            finish_vector(p, y, pixel, block->first_lane + lane);
+            y = activate(p->activation, with_bias(y, &p->term, &p->bias, pixel, col));
+            finish_vector(p, y, pixel, col);
         }
         if (++j == v->grid_width)
             j = 0, i++;
@@ -58,23 +60,36 @@ static int folded_tap(const filter_step *f, int stored, int phase) {
     return f->is_phase ? (stored + 1 + phase) / 2 - phase : stored;
 }
 
+// Adds the taps of a vector of channels, which are stored side by side, each to its own columns.
+static void spread_taps(const filter_step *f, const float *stored, int channels, float scale,
+                        float *out) {
+    int taps = f->size * f->size, out_size = f->is_phase ? 2 : f->size;
+    int padded = f->out.cols / (out_size * out_size), tap = 0;
+    vec square[LANES];
+    for (int a = 0; a < f->size; a++)
+        for (int b = 0; b < f->size; b++, tap++) {
+            if (tap % LANES == 0) {
+                for (ptrdiff_t i = 0; i < LANES; i++)
+                    square[i] = i < channels ? load(stored + i * taps + tap) : splat(0);
+                transpose(square);
+            }
+            ptrdiff_t out_tap = folded_tap(f, a, f->top) * out_size + folded_tap(f, b, f->left);
+            float *to = out + out_tap * padded;
+            store_up_to(to, load_up_to(to, channels) + square[tap % LANES] * scale, channels);
+        }
+}
+
 static void filter_row(const filter_step *f, int row, float *decoded) {
     const matrix *in = &f->in.values;
-    int out_size = f->is_phase ? 2 : f->size, padded = f->out.cols / (out_size * out_size);
+    int taps = f->size * f->size, channels = in->cols / taps;
     float *out = row_at(&f->out, row), scale = scale_of(&f->in, row);
     memset(out, 0, f->out.cols * sizeof *out);
-    int channel = 0, a = 0, b = 0;
-    for (int first = 0; first < in->cols; first += WHOLE_BLOCKS) {
-        int count = MIN(WHOLE_BLOCKS, in->cols - first);
-        decode_weights(in->type, stored_row(in, row) + type_bytes(in->type, first), decoded, count);
-        for (int i = 0; i < count; i++) {
-            int tap = folded_tap(f, a, f->top) * out_size + folded_tap(f, b, f->left);
-            out[tap * padded + channel] += decoded[i] * scale;
-            if (++b == f->size)
-                b = 0, a++;
-            if (a == f->size)
-                a = 0, channel++;
-        }
+    for (int first = 0; first < channels; first += WHOLE_BLOCKS) {
+        int count = MIN(WHOLE_BLOCKS, channels - first);
+        decode_weights(in->type, stored_row(in, row) + stored_bytes(in->type, first * taps),
+                       decoded, count * taps);
+        for (int i = 0; i < count; i += LANES)
+            spread_taps(f, decoded + (ptrdiff_t)i * taps, count - i, scale, out + first + i);
     }
 }
 

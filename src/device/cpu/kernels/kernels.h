@@ -19,6 +19,7 @@
 #define run_matvec TIERED(run_matvec)
 #define run_convolution TIERED(run_convolution)
 #define run_filter TIERED(run_filter)
+#define run_merge TIERED(run_merge)
 #define run_rows TIERED(run_rows)
 #define run_attention TIERED(run_attention)
 #define run_group_norm TIERED(run_group_norm)
@@ -37,6 +38,7 @@ void run_product(const step *s, const workspace *space);
 void run_matvec(const step *s, const workspace *space);
 void run_convolution(const step *s, const workspace *space);
 void run_filter(const step *s, const workspace *space);
+void run_merge(const step *s, const workspace *space);
 void run_rows(const step *s, const workspace *space);
 void run_attention(const step *s, const workspace *space);
 void run_group_norm(const step *s, const workspace *space);

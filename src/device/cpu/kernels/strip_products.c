@@ -52,11 +52,14 @@ static void make_strip(const strip_product *job, int first_row, int row_count, i
     }
     for (int row = 0; row < row_count; row++)
         for (int i = 0; i < work.outputs; i += LANES) {
-            float scale = scale_of(&p->x, first_row + row);
-            vec y = load(own->sums[0][row] + i) * scale;
+            int at = first_row + row, col = first + i;
+            float scale = scale_of(&p->x, at);
+            vec y = with_bias(load(own->sums[0][row] + i) * scale, &p->term, &p->bias, at, col);
+            y = activate(p->activation, y);
             if (is_pair)
-                y = silu(y) * (load(own->sums[1][row] + i) * scale);
-            finish_vector(p, y, first_row + row, first + i);
+                y *= with_bias(load(own->sums[1][row] + i) * scale, &p->up_term, &p->up_bias, at,
+                               col);
+            finish_vector(p, y, at, col);
         }
 }
 

@@ -2,17 +2,16 @@
 #include "device/cpu/kernels/strips.h"
 
 #define ROW(kind, operation, reads_stored)                                                         \
-    .base = {.name = QUOTE(TIERED(kind)),                                                          \
-             .op = (operation),                                                                    \
-             .operand = TYPE_F32,                                                                  \
-             .reads_stored_weights = (reads_stored)},                                              \
-    .run = run_##kind
+    .base.name = QUOTE(TIERED(kind)), .base.op = (operation), .base.operand = TYPE_F32,            \
+    .base.reads_stored_weights = (reads_stored), .run = run_##kind
 
 const cpu_kernel TIERED(kernels)[] = {
-    {ROW(product, OP_PRODUCT, true), .shared_floats = product_shared_floats},
+    {ROW(product, OP_PRODUCT, true), .base.folds_terms = true,
+     .shared_floats = product_shared_floats},
     {ROW(matvec, OP_MATVEC, true), .accepts = matvec_fits},
     {ROW(convolution, OP_CONVOLUTION, false), .shared_floats = convolution_shared_floats},
     {ROW(filter, OP_FILTER, false)},
+    {ROW(merge, OP_MERGE, true)},
     {ROW(rows, OP_ROWS, false)},
     {ROW(attention, OP_ATTENTION, false)},
     {ROW(group_norm, OP_GROUP_NORM, false)},

@@ -13,11 +13,12 @@ row_note narrow_row(wide_row from, float *scratch, word *to, int line_stride) {
 }
 
 const cpu_kernel MULTIPLIED(kernels)[] = {
-    {{ROW_BASE(product, OP_PRODUCT), .reads_stored_weights = true},
+    {{ROW_BASE(product, OP_PRODUCT), .reads_stored_weights = true, .rounds_to_bf16 = true,
+      .folds_terms = true},
      run_narrow_product,
      narrow_product_floats,
      narrow_product_fits},
-    {{ROW_BASE(convolution, OP_CONVOLUTION)},
+    {{ROW_BASE(convolution, OP_CONVOLUTION), .rounds_to_bf16 = true},
      run_narrow_convolution,
      narrow_convolution_floats,
      narrow_convolution_fits},

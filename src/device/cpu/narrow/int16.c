@@ -45,7 +45,7 @@ static bool convolution_pays(const step *s) {
 }
 
 const cpu_kernel MULTIPLIED(kernels)[] = {
-    {{ROW_BASE(product, OP_PRODUCT), .reads_stored_weights = true},
+    {{ROW_BASE(product, OP_PRODUCT), .reads_stored_weights = true, .folds_terms = true},
      run_narrow_product,
      narrow_product_floats,
      product_pays},

@@ -113,7 +113,8 @@ static bool is_worth_rotating(const step *s) {
 }
 
 const cpu_kernel MULTIPLIED(kernels)[] = {
-    {{ROW_BASE(product, OP_PRODUCT), .reads_stored_weights = true, .is_8_bit = true},
+    {{ROW_BASE(product, OP_PRODUCT), .reads_stored_weights = true, .is_8_bit = true,
+      .folds_terms = true},
      run_narrow_product,
      narrow_product_floats,
      is_worth_rotating},

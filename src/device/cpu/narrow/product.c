@@ -22,6 +22,7 @@ typedef struct {
     word tiles[TILE_WORDS];
 } narrow_space;
 
+_Static_assert((int)NARROW_LANES <= PANEL_LANES, "terms are added in f32 panels");
 _Static_assert(TILE_WORDS >= FEWEST_SLOTS * MAX_NARROW_DEPTH / WORD_VALUES, "a block fits");
 
 typedef struct {

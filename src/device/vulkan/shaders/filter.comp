@@ -1,5 +1,6 @@
 #version 450
-// Stored convolution weights to the operand of a convolution. A workgroup takes one output channel.
+// Stored convolution weights to the operand of a convolution. A workgroup takes a run of the
+// channels of one output, and turns their taps over in shared memory.
 #include "common.glsl"
 #include "types.glsl"
 
@@ -8,28 +9,37 @@ layout(binding = 0) uniform Parameters {
     uint rows, channels, size, is_phase, top, left;
 };
 
-uint tap_for(uint stored_tap, uint phase) {
-    return is_phase != 0 ? (stored_tap + 1 + phase) / 2 - phase : stored_tap;
+uint phase_tap(uint stored_tap, uint phase) {
+    return (stored_tap + 1 + phase) / 2 - phase;
+}
+
+shared float stored[THREADS * 8 + THREADS / 4];
+
+// The gaps keep threads that are eight values apart, or eight channels, in different banks.
+uint place_of(uint index) {
+    return index + index / 32;
 }
 
 void main() {
-    uint row = group_index();
+    uint taps = size * size, eights = THREADS / taps, runs = divide_up(channels, eights * 8);
+    uint row = group_index() / runs, first = group_index() % runs * eights * 8, own = thread_index();
     if (row >= rows)
         return;
     load_book();
-    uvec2 from = row_address(source, row);
-    uint padded = divide_up(channels, 8) * 8, taps = is_phase != 0 ? 2 : size;
-    for (uint col = gl_LocalInvocationIndex * 4; col < taps * taps * padded; col += THREADS * 4) {
-        uint tap = col / padded, channel = col % padded;
-        vec4 sum = vec4(0);
-        for (uint t = 0; t < size * size; t++) {
-            if (tap_for(t / size, top) * taps + tap_for(t % size, left) != tap)
-                continue;
-            for (uint i = 0; i < 4 && channel + i < channels; i++) {
-                uint k = (channel + i) * size * size + t;
-                sum[i] += decode8(from, k / 8 * 8)[k / 4 % 2][k % 4];
-            }
-        }
-        store4(result, row, col, sum * scale_of(scale, row));
-    }
+    mat2x4 values = decode8(row_address(source, row), min(first * taps / 8 + own, (channels * taps - 1) / 8) * 8);
+    [[unroll]] for (uint i = 0; i < 8; i++)
+        stored[place_of(own * 8 + i)] = values[i / 4][i % 4];
+    barrier();
+
+    uint side = is_phase != 0 ? 2 : size, tap = own / eights, channel = first + own % eights * 8;
+    if (tap >= side * side || channel >= channels)
+        return;
+    values = mat2x4(0);
+    for (uint t = is_phase != 0 ? 0 : tap; t < (is_phase != 0 ? taps : tap + 1); t++)
+        if (is_phase == 0 || phase_tap(t / size, top) * 2 + phase_tap(t % size, left) == tap)
+            [[unroll]] for (uint i = 0; i < 8; i++)
+                values[i / 4][i % 4] += stored[place_of((channel - first + i) * taps + t)];
+    uint col = tap * divide_up(channels, 8) * 8 + channel;
+    [[unroll]] for (uint i = 0; i < 2; i++)
+        store4(result, row, col + 4 * i, or_past_end(values[i] * scale_of(scale, row), channel + 4 * i, channels, 0));
 }

@@ -1,9 +1,19 @@
 // What all products share: their parameters, the order of their tiles and their epilogue.
+#include "activation.glsl"
 
 layout(constant_id = 4) const bool IS_GATED = false;
+layout(constant_id = 14) const uint ACTIVATION = ACTIVATION_NONE;
+layout(constant_id = 16) const uint TERM_OPERANDS = 0; // of each term: x, or x and w
+
+struct Term {
+    Matrix x, x_scale, w, w_scale;
+};
 
 layout(binding = 0) uniform Parameters {
-    Matrix x, x_scale, w, w_scale, up, up_scale, bias, gate, residual, result, x_gain;
+    Matrix x, x_scale, w, w_scale, up, up_scale;
+    Term terms[2]; // of w and of up
+    Matrix bias, up_bias, gate, residual, result, x_gain;
+    uvec2 ranks;
     uint rows, cols, depth; // of a convolution: points of the grid, outputs, channels
     uint height, width, size, stride, pad_top, pad_left, grid_width, out_step, out_top, out_left;
     float epsilon;
@@ -23,28 +33,57 @@ uvec2 tile_origin(uint tile_rows, uint tile_cols) {
     return uvec2((first + within % band) * tile_rows, within / band * tile_cols);
 }
 
-vec4 column_scales(Matrix scale, uint col) {
+// Four of a matrix's `count` scales.
+vec4 scales_at(Matrix scale, uint first, uint count) {
     if (!is_present(scale))
         return vec4(1);
-    uvec4 at = min(uvec4(col) + uvec4(0, 1, 2, 3), cols - 1);
+    uvec4 at = min(uvec4(first) + uvec4(0, 1, 2, 3), count - 1);
     return vec4(scale_of(scale, at.x), scale_of(scale, at.y), scale_of(scale, at.z), scale_of(scale, at.w));
 }
 
-// Takes four sums, and those of `up` if there is one, to their place in the result.
-void finish(uint row, uint col, vec4 y, vec4 up_sums) {
-    if (row >= rows || col >= cols)
-        return;
-    float row_scale = scale_of(x_scale, row);
-    y *= row_scale * column_scales(w_scale, col);
-    if (IS_GATED)
-        y = silu(y) * (up_sums * row_scale * column_scales(up_scale, col));
-    if (is_present(bias))
-        y += load4(bias.at, F32, col);
-    if (is_present(gate))
-        y *= load4(gate.at, F32, col);
+// All that four results need beside their sums. It is apart from `finish` so that a kernel can ask
+// for several before it stores any, and wait for them once.
+struct Trimmings {
+    vec4 scale, up_scale, bias, up_bias, gate, residual;
+    uint row, col; // in the result
+    bool is_inside;
+};
+
+Trimmings trimmings_at(uint row, uint col) {
+    Trimmings t = Trimmings(vec4(1), vec4(1), vec4(0), vec4(0), vec4(1), vec4(0), row, col, row < rows && col < cols);
+    if (!t.is_inside)
+        return t;
     if (out_step > 1)
-        row = (row / grid_width * out_step + out_top) * grid_width * out_step + row % grid_width * out_step + out_left;
+        t.row = (row / grid_width * out_step + out_top) * grid_width * out_step + row % grid_width * out_step + out_left;
     if (is_present(residual))
-        y += load4(residual, row, col);
-    store4(result, row, col, y);
+        t.residual = load4(residual, t.row, col);
+    if (is_present(gate))
+        t.gate = load4(gate, t.row, col);
+    if (is_present(bias))
+        t.bias = load4(bias.at, F32, col);
+    if (IS_GATED && is_present(up_bias))
+        t.up_bias = load4(up_bias.at, F32, col);
+    if (TERM_OPERANDS == 2) // such sums have had their scales
+        return t;
+    t.scale = scale_of(x_scale, row) * scales_at(w_scale, col, cols);
+    if (IS_GATED)
+        t.up_scale = scale_of(x_scale, row) * scales_at(up_scale, col, cols);
+    if (TERM_OPERANDS == 1)
+        t.bias += load4(terms[0].x, t.row, col);
+    if (TERM_OPERANDS == 1 && IS_GATED)
+        t.up_bias += load4(terms[1].x, t.row, col);
+    return t;
+}
+
+// Takes four sums, and those of `up` if there is one, to their place in the result.
+void finish(Trimmings t, vec4 sums, vec4 up_sums) {
+    vec4 y = activate(ACTIVATION, sums * t.scale + t.bias);
+    if (IS_GATED)
+        y *= up_sums * t.up_scale + t.up_bias;
+    if (t.is_inside)
+        store4(result, t.row, t.col, y * t.gate + t.residual);
+}
+
+void finish(uint row, uint col, vec4 sums, vec4 up_sums) {
+    finish(trimmings_at(row, col), sums, up_sums);
 }

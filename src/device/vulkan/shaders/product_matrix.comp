@@ -20,11 +20,16 @@ const uint STRIDE = (ROW_QUADS * SPREAD) | 1, W_START = TILE_ROWS * STRIDE;
 const uint SUMS_STRIDE = 2 * N / 4 + 1;
 const uint TILE_QUADS = (TILE_ROWS + TILE_COLS) * STRIDE, SUMS_QUADS = SUBGROUPS * M * SUMS_STRIDE;
 
-shared uvec4 tiles[TILE_QUADS > SUMS_QUADS ? TILE_QUADS : SUMS_QUADS];
+// Where terms are folded in, the scales of the tile's rows and columns come last.
+const bool FOLDS_TERMS = TERM_OPERANDS == 2;
+const uint SCALES_START = TILE_QUADS > SUMS_QUADS ? TILE_QUADS : SUMS_QUADS;
+
+shared uvec4 tiles[SCALES_START + (FOLDS_TERMS ? (TILE_ROWS + TILE_COLS) / 4 : 0)];
 
 #define Totals coopmat<operand_sum, gl_ScopeSubgroup, M, N, gl_MatrixUseAccumulator>
 
-Totals sums[DOWN][ACROSS];
+Totals totals[DOWN][ACROSS];
+Sums sums[DOWN][ACROSS];   // the same, once they are complete
 uint first_row, first_col; // of this subgroup's block, within the tile's results
 
 void share(uint row, uvec4 quad) {
@@ -56,32 +61,48 @@ void multiply() {
             Right right;
             coopMatLoad(right, tiles, W_START + w_row_of(j) * STRIDE + k, STRIDE, BY_COLUMNS);
             [[unroll]] for (uint i = 0; i < DOWN; i++)
-                sums[i][j] = coopMatMulAdd(left[i], right, sums[i][j]);
+                totals[i][j] = coopMatMulAdd(left[i], right, totals[i][j]);
         }
+    }
+}
+
+#include "product_terms.glsl"
+
+// A lane has ITEMS quads of results in a pair of fragments. A software driver would only compile for
+// longer if it took them at once.
+const uint PAIR_QUADS = (IS_GATED ? N : 2 * N) / 4, ITEMS = (M * PAIR_QUADS + SUBGROUP - 1) / SUBGROUP;
+const uint AT_ONCE = IS_SOFTWARE ? 1 : ITEMS < 4 ? ITEMS : 4;
+
+void finish_items(uint first_item, uint fragment, uint row, uint col) {
+    Trimmings trimmings[AT_ONCE];
+    [[unroll]] for (uint k = 0; k < AT_ONCE; k++) {
+        uint i = (first_item + k) * SUBGROUP + gl_SubgroupInvocationID;
+        bool is_summed = (M * PAIR_QUADS % SUBGROUP == 0 || i < M * PAIR_QUADS) &&
+                         (ACROSS % 2 == 0 || fragment + i % PAIR_QUADS * 4 / N < ACROSS);
+        trimmings[k] = trimmings_at(row + i / PAIR_QUADS, is_summed ? col + i % PAIR_QUADS * 4 : cols);
+    }
+    [[unroll]] for (uint k = 0; k < AT_ONCE; k++) {
+        uint i = (first_item + k) * SUBGROUP + gl_SubgroupInvocationID;
+        uint at = (gl_SubgroupID * M + i / PAIR_QUADS % M) * SUMS_STRIDE + i % PAIR_QUADS;
+        finish(trimmings[k], uintBitsToFloat(tiles[at]), uintBitsToFloat(tiles[IS_GATED ? at + N / 4 : at]));
     }
 }
 
 // A fragment's layout is hidden, so the epilogue reads it from shared memory, two at a time. Only the
 // stores are unrolled: a copy of the epilogue for each pair would be most of the shader.
 void finish_pair(uint pair, uvec2 origin) {
-    const uint QUADS = (IS_GATED ? N : 2 * N) / 4;
     uint start = gl_SubgroupID * M * SUMS_STRIDE;
     [[unroll]] for (uint i = 0; i < DOWN; i++)
         [[unroll]] for (uint j = 0; j < ACROSS; j += 2)
             if (i * PAIRS_ACROSS + j / 2 == pair) {
-                coopMatStore(Sums(sums[i][j]), tiles, start, SUMS_STRIDE, BY_ROWS);
+                coopMatStore(sums[i][j], tiles, start, SUMS_STRIDE, BY_ROWS);
                 if (j + 1 < ACROSS)
-                    coopMatStore(Sums(sums[i][j + 1]), tiles, start + N / 4, SUMS_STRIDE, BY_ROWS);
+                    coopMatStore(sums[i][j + 1], tiles, start + N / 4, SUMS_STRIDE, BY_ROWS);
             }
     subgroup_sync();
     uint fragment = pair % PAIRS_ACROSS * 2;
-    uint row = origin.x + first_row + pair / PAIRS_ACROSS * M, col = origin.y + w_row_of(fragment);
-    for (uint i = gl_SubgroupInvocationID; i < M * QUADS; i += SUBGROUP) {
-        uint at = start + i / QUADS * SUMS_STRIDE + i % QUADS;
-        if (ACROSS % 2 == 0 || fragment + i % QUADS * 4 / N < ACROSS)
-            finish(row + i / QUADS, col + i % QUADS * 4, uintBitsToFloat(tiles[at]),
-                   uintBitsToFloat(tiles[IS_GATED ? at + N / 4 : at]));
-    }
+    [[dont_unroll]] for (uint item = 0; item < ITEMS; item += AT_ONCE)
+        finish_items(item, fragment, origin.x + first_row + pair / PAIRS_ACROSS * M, origin.y + w_row_of(fragment));
     subgroup_sync();
 }
 
@@ -93,11 +114,11 @@ void main() {
     first_col = gl_SubgroupID % SUBGROUPS_ACROSS * (OUT_COLS / SUBGROUPS_ACROSS);
     [[unroll]] for (uint i = 0; i < DOWN; i++)
         [[unroll]] for (uint j = 0; j < ACROSS; j++)
-            sums[i][j] = Totals(0);
+            totals[i][j] = Totals(0);
 
     start_loads(origin);
     fetch();
-    [[dont_unroll]] for (uint remaining = depth_steps(); remaining > 0; remaining--) {
+    [[dont_unroll]] for (uint remaining = depth_steps(); remaining > uint(FOLDS_TERMS); remaining--) {
         share_fetched();
         barrier();
         if (remaining > 1)
@@ -105,6 +126,19 @@ void main() {
         multiply();
         barrier();
     }
+    // The last step stands apart, so that the loop keeps no registers for the terms.
+    if (FOLDS_TERMS) {
+        share_fetched();
+        share_scales(x_scale, w_scale, up_scale, origin);
+        barrier();
+        fetch_term(0, 0, origin);
+        multiply();
+    }
+    [[unroll]] for (uint i = 0; i < DOWN; i++)
+        [[unroll]] for (uint j = 0; j < ACROSS; j++)
+            sums[i][j] = Sums(totals[i][j]);
+    if (FOLDS_TERMS)
+        add_terms(origin);
 
     [[dont_unroll]] for (uint pair = 0; pair < DOWN * PAIRS_ACROSS; pair++)
         finish_pair(pair, origin);
