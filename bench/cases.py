@@ -12,16 +12,21 @@ SEED = 42
 @dataclass(frozen=True)
 class Model:
     steps: int
-    scheduler: str  # its authors', so that every program draws the same picture
-    encoder: str
-    vae: str
-    vae_naming: str
+    scheduler: str  # its authors', or the nearest that every program has
+    files: dict[str, str]  # the other networks' flags and names
 
 
+KLEIN_VAE = {"--vae": "flux2-vae"}
 MODELS = {
-    "z-image-turbo": Model(8, "simple", "qwen3-4b", "ae", "native"),
-    "klein-4b": Model(4, "flux2", "qwen3-4b", "flux2-vae", "diffusers"),
-    "klein-9b": Model(4, "flux2", "qwen3-8b", "flux2-vae", "diffusers"),
+    "z-image-turbo": Model(8, "simple", {"--llm": "qwen3-4b", "--vae": "ae"}),
+    "klein-4b": Model(4, "flux2", {"--llm": "qwen3-4b", **KLEIN_VAE}),
+    "klein-9b": Model(4, "flux2", {"--llm": "qwen3-8b", **KLEIN_VAE}),
+    "flux1-schnell": Model(4, "simple", {"--clip_l": "clip_l", "--t5xxl": "t5xxl", "--vae": "ae"}),
+    "flux3": Model(16, "simple", {"--llm": "qwen3-vl-4b", **KLEIN_VAE}),
+    "krea2-turbo": Model(8, "simple", {"--llm": "qwen3-vl-4b", "--vae": "wan-vae"}),
+    "qwen-image": Model(40, "simple", {"--llm": "qwen3-vl-8b", "--vae": "qwen-image-vae"}),
+    "sdxl": Model(20, "discrete", {}),
+    "sd1": Model(20, "discrete", {}),
 }
 
 
@@ -29,15 +34,15 @@ MODELS = {
 class Case:
     model: str
     type: str
-    encoder_type: str  # the same if empty
-    size: int
-    layers: int  # all if 0
-    steps: int  # the model's if 0
-    device: str
-    tier: str
-    mask: str
-    threads: int  # each program's default if 0
-    precision: str
+    encoder_type: str = ""  # the same if empty
+    size: int = 1024
+    layers: int = 0  # all if 0
+    steps: int = 0  # the model's if 0
+    device: str = ""
+    tier: str = ""
+    mask: str = ""
+    threads: int = 0  # each program's default if 0
+    precision: str = "auto"
 
     @property
     def step_count(self) -> int:
@@ -61,38 +66,27 @@ class Case:
         return replace(self, device="cpu", tier="", mask="bf16", precision="exact")
 
 
-def write_file(case: Case, flag: str, stem: Path) -> None:
-    # Imported only when a file is missing, since PyTorch takes seconds to load.
-    import make_files
+def model_file(folder: Path, name: str, file_type: str, layers: int = 0) -> Path:
+    """Writes it if it is not in `folder` yet."""
+    stem = "-".join(filter(None, [name, file_type, f"depth{layers}" if layers else ""]))
+    if not any(folder.glob(f"{stem}.*")):
+        import make_files  # only when a file is missing, since PyTorch takes seconds to load
 
-    family = make_files.PUBLISHED[case.model]
-    diffusion = family.diffusion
-    if case.layers:
-        diffusion = make_files.shortened(diffusion, case.layers)
-    network, file_type, naming = {
-        "--diffusion-model": (diffusion, case.type, "native"),
-        "--llm": (family.encoder, case.encoder_type or case.type, "native"),
-        "--vae": (family.vae, "f32", MODELS[case.model].vae_naming),
-    }[flag]
-    if file_type not in [*make_files.TYPES, "f32"]:
-        raise ValueError(f"there is no type '{file_type}'; there are {', '.join(make_files.TYPES)}")
-    with TemporaryDirectory(dir=stem.parent) as scratch:
-        path = make_files.write(Path(scratch, stem.name), network, file_type.upper(), naming)
-        os.replace(path, stem.with_name(path.name))
+        with TemporaryDirectory(dir=folder) as scratch:
+            path = make_files.write_named(Path(scratch, stem), name, file_type or "f32", layers)
+            os.replace(path, folder / path.name)
+    return next(folder.glob(f"{stem}.*"))
 
 
 def file_flags(case: Case, folder: Path) -> list[str]:
-    """Writes those of the three files that are not in `folder` yet."""
-    model = MODELS[case.model]
-    depth = f"-depth{case.layers}" if case.layers else ""
-    stems = {
-        "--diffusion-model": f"{case.model}-{case.type}{depth}",
-        "--llm": f"{model.encoder}-{case.encoder_type or case.type}",
-        "--vae": model.vae,
+    others = MODELS[case.model].files
+    paths = {
+        "--diffusion-model" if others else "-m": model_file(
+            folder, case.model, case.type, case.layers
+        )
     }
-    flags = []
-    for flag, stem in stems.items():
-        if not any(folder.glob(f"{stem}.*")):
-            write_file(case, flag, folder / stem)
-        flags += [flag, str(next(folder.glob(f"{stem}.*")))]
-    return flags
+    for flag, name in others.items():
+        paths[flag] = model_file(
+            folder, name, "" if flag == "--vae" else case.encoder_type or case.type
+        )
+    return [str(word) for pair in paths.items() for word in pair]

@@ -133,4 +133,5 @@ class Diffusers(Contender):
         return flat({"--model": case.model, "--layers": case.layers, "--device": device})
 
     def takes(self, case: Case) -> bool:
-        return {case.type, case.encoder_type or case.type} == {"bf16"}
+        is_known = case.model.startswith(("z-image", "klein"))
+        return is_known and {case.type, case.encoder_type or case.type} == {"bf16"}

@@ -10,7 +10,7 @@ from diffusers import FlowMatchEulerDiscreteScheduler, Flux2KleinPipeline, ZImag
 from safetensors.torch import load_file
 
 import make_files  # puts the oracles on the path
-from cases import MODELS, SEED
+from cases import SEED
 from oracles.naming import entries
 from oracles.network import Network, shapes
 from oracles.z_image import ZImage
@@ -65,7 +65,7 @@ def parse_options() -> argparse.Namespace:
         parser.add_argument(flag, type=Path, required=True)
     for flag in ("-W", "-H", "--steps", "-b", "--layers"):
         parser.add_argument(flag, type=int, required=True)
-    parser.add_argument("--model", choices=MODELS, required=True)
+    parser.add_argument("--model", choices=make_files.PUBLISHED, required=True)
     parser.add_argument("--device", required=True)
     parser.add_argument("-t", type=int, default=torch.get_num_threads())
     return parser.parse_args()
@@ -76,14 +76,12 @@ def main() -> None:
     options = parse_options()
     torch.set_num_threads(options.t)
     family, device = make_files.PUBLISHED[options.model], options.device
-    diffusion = family.diffusion
-    if options.layers:
-        diffusion = make_files.shortened(diffusion, options.layers)
+    diffusion = make_files.shortened(family.diffusion, options.layers)
     is_z_image = isinstance(diffusion, ZImage)
     text = encode(load(family.encoder, options.llm, "native", device), is_z_image, device)
     parts = {
         "transformer": load(diffusion, options.diffusion_model, "native", device),
-        "vae": load(family.vae, options.vae, MODELS[options.model].vae_naming, device),
+        "vae": load(family.vae, options.vae, make_files.usual_naming(family.vae), device),
         "text_encoder": None,
         "tokenizer": None,
     }

@@ -89,9 +89,13 @@ static void take_operand(unsigned command, const char *operand, settings *chosen
                command & (FOR_IMAGE | FOR_CHAT) ? "; a prompt goes in quotes after -p" : "");
 }
 
+// Such a flag is judged at the end, since a later neutral value takes an earlier one back.
+static bool waits(const option_row *row) {
+    return row->effect == EFFECT_UNBUILT || row->neutral;
+}
+
 static void take_flag(flag *entry, const char *value, settings *chosen, pumice_error *err) {
-    // An unbuilt flag is judged at the end, since a later neutral value takes an earlier one back.
-    if (entry->row->effect != EFFECT_UNBUILT)
+    if (!waits(entry->row))
         option_apply(entry->row, entry->text, value, chosen, err);
     entry->is_given = true;
     entry->last_value = value;
@@ -126,7 +130,7 @@ void parse_arguments(unsigned command, int count, char **arguments, settings *ch
         take_operand(command, arguments[optind], chosen, err);
 
     for (const flag *entry = list->flags; entry < list->flags + list->count; entry++)
-        if (entry->is_given && entry->row->effect == EFFECT_UNBUILT)
+        if (entry->is_given && waits(entry->row))
             option_apply(entry->row, entry->text, entry->last_value, chosen, err);
     if (chosen->repeated_file)
         repeat_picture(chosen, err);

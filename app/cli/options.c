@@ -346,6 +346,8 @@ void option_apply(const option_row *row, const char *flag, const char *value, se
                    value ? " " : "", value ? value : "");
         return;
     }
+    if (row->neutral && is_neutral(row, value))
+        return;
     static settings discarded; // has room for a field of any kind
     void *field = row->field ? (void *)((char *)chosen + row->field) : &discarded;
     store(row, flag, value, field, chosen, err);

@@ -136,9 +136,9 @@ typedef struct {
     int lowest, highest;                // of an integer
     const char *(*names)(size_t index); // the values that the library knows, for the help
     const char *choices;                // the only values allowed, separated by spaces
-    const char *neutral;                // a number, or words that are separated by spaces
-    const char *key; // under which a picture's metadata records the value, if it does
-    unsigned except; // the commands of its group that do not take it
+    const char *neutral; // a number, or words separated by spaces, that ask for nothing
+    const char *key;     // under which a picture's metadata records the value, if it does
+    unsigned except;     // the commands of its group that do not take it
 } option_row;
 
 typedef struct {

@@ -193,6 +193,7 @@ def test_vae_of_stable_diffusion(files, refusal, folder):
 )
 def test_encoder_of_the_wrong_width(files, refusal, folder, name, other, advice):
     family = replace(PUBLISHED[name], encoder=PUBLISHED[other].encoder)
+    (folder / "tokenizer.json").unlink()  # which is for the small encoder
     paths = {
         role: write_safetensors(folder / role, hollow(getattr(family, role), "BF16", "native"))
         for role in ROLES

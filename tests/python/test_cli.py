@@ -125,7 +125,17 @@ def reference_rows(title):
 
 def test_version_and_help():
     assert re.fullmatch(r"pumice \d+\.\d+\.\d+\n", succeed("--version"))
-    for command in ("image", "chat", "perplexity", "pull", "inspect", "devices", "doctor", "bench"):
+    for command in (
+        "image",
+        "chat",
+        "perplexity",
+        "pull",
+        "convert",
+        "inspect",
+        "devices",
+        "doctor",
+        "bench",
+    ):
         assert command in succeed("-h")
         text = succeed(command, "--help")
         assert text.startswith(f"Usage: pumice {command}")
@@ -145,7 +155,7 @@ def test_the_reference_page_is_in_step():
 
 def test_every_flag_of_the_peer_has_one_row():
     text = re.sub(
-        r"### (Benchmark|Language|Chat|Sampling of|Perplexity).*?(?=###|$)",
+        r"### (Benchmark|Conversion|Language|Chat|Sampling of|Perplexity).*?(?=###|$)",
         "",
         succeed("--help-markdown"),
         flags=re.DOTALL,
@@ -163,6 +173,15 @@ def test_unbuilt_flags_are_refused_by_name_unless_neutral():
         assert "not built yet" in message and flag in message
         neutral += [] if is_switch else [flag, "7", flag, accepted]  # the last one wins
     assert np.array_equal(draw(*neutral, "--max-vram", "0.0"), draw())
+
+
+def test_what_wrappers_send_for_unused_features_changes_nothing():
+    empty = ["-M", "--preview", "--type", "--tensor-type-rules", "-r", "-i", "--mask", "--clip_l"]
+    unused = (
+        "--preview vae --preview none --hires-width -1 --strength 9 --clip-skip -1 --guidance 0"
+    )
+    flags = [word for flag in empty for word in (flag, "")] + unused.split()
+    assert np.array_equal(draw(*flags), draw())
 
 
 def test_hints_are_named_and_change_nothing():
@@ -205,14 +224,14 @@ def test_hints_are_named_and_change_nothing():
         ("--log-level loud", "debug verbose info"),
         ("--sampling-method best", "euler_a"),
         ("--backend cuda0", "cpu"),
-        ("-M convert", "-M convert"),
+        ("-M vid_gen", "vid_gen"),
         ("--max-vram 4GB", "--max-vram 4GB"),
         ("--max-vram cuda0=4", "this machine has"),
         ("--params-backend te=tape", "--params-backend te=tape"),
         ("--backend disk", "a disk cannot compute"),
         ("--vae-tile-size 32x", "as in 32x48"),
         ("--vae-relative-tile-size half", "as in 32x48"),
-        ("-p fox<lora:ink:0.8>", "<lora:ink:0.8>"),
+        ("--preview vae", "none proj"),
         ("--prompt-file absent.txt", "absent.txt"),
         ("--model absent", "klein-4b"),
         ("--vae absent.sft", "absent.sft"),

@@ -12,9 +12,7 @@ from programs import BUILD, pumice, succeed
 
 Z_IMAGE, KLEIN_4B, KLEIN_9B = (PUBLISHED[n] for n in ("z-image-turbo", "klein-4b", "klein-9b"))
 NOTHING = "(?!)"
-ENCODER_ENDS = (
-    r"embed_tokens\.|layers\.35\.|norm\.|lm_head\."  # embeddings are looked up on the host
-)
+ENCODER_ENDS = r"norm\.|lm_head\."
 
 # The network; its published tensors and parameters; how `inspect` describes it; the weights that
 # its graph does not need.
@@ -24,13 +22,13 @@ NETWORKS = {
     "klein-9b": (KLEIN_9B.diffusion, 201, 9_078_581_248, "Klein, width 4096", NOTHING),
     "qwen3-4b": (Z_IMAGE.encoder, 398, 4_022_468_096, "Qwen3, width 2560", ENCODER_ENDS),
     "qwen3-8b": (KLEIN_9B.encoder, 399, 8_190_735_360, "Qwen3, width 4096", ENCODER_ENDS),
-    "flux1-vae": (Z_IMAGE.vae, 244, 83_819_683, "FLUX.1 autoencoder", r"encoder\."),
+    "flux1-vae": (Z_IMAGE.vae, 244, 83_819_683, "FLUX.1 autoencoder", NOTHING),
     "flux2-vae": (
         KLEIN_4B.vae,
         251,
         84_046_372,
         "FLUX.2 autoencoder",
-        r"encoder\.|quant_conv|bn\.",
+        r"bn\.",
     ),
 }
 
