@@ -244,6 +244,7 @@ typedef void pumice_preview_function(const pumice_picture *preview, int step, vo
 
 // "Unset" is NULL for a name, 0 for steps and NAN for a real number: the model's own published
 // value is then used.
+// NOLINTNEXTLINE(clang-analyzer-optin.performance.Padding): it grows at its end
 typedef struct {
     const char *prompt;
     const char *negative_prompt; // no effect at CFG 1
