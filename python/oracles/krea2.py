@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,9 +13,9 @@ from diffusers import FlowMatchEulerDiscreteScheduler, Krea2Pipeline, Krea2Trans
 from PIL import Image
 from transformers.models.qwen2_vl.image_processing_pil_qwen2_vl import smart_resize
 
-from . import qwen3_vl
+from . import qwen3_vl, wan_autoencoder
 from .containers import Shape
-from .files import FamilyFiles, NetworkFile
+from .files import FamilyFiles, NetworkFile, write_network
 from .network import HEAD_SIZE, HUGE, Network, Rules
 from .reference import Request, running
 
@@ -55,6 +56,7 @@ class Krea2(Network):
     layers: int = 28
     kv_heads: int = 12
     text_width: int = 2560
+    text_heads: int = 20
 
     kind = "krea2"
     namings: ClassVar = {"native": NATIVE, "diffusers": []}
@@ -70,6 +72,7 @@ class Krea2(Network):
     # The main stack's branches grow alike, and with them the residual stream.
     gains = (
         (r"^(img_in|txt_in\.linear_2|transformer_blocks.*to_v)", HUGE),
+        (r"^transformer_blocks.*to_v", 1.5),
         (r"^transformer_blocks.*ff\.gate", 256),
         (r"^transformer_blocks.*ff\.up", HUGE / 256),
     )
@@ -82,8 +85,8 @@ class Krea2(Network):
             num_key_value_heads=self.kv_heads,
             intermediate_size=mlp_width(self.width),
             text_hidden_dim=self.text_width,
-            text_num_attention_heads=self.text_width // HEAD_SIZE,
-            text_num_key_value_heads=self.text_width // HEAD_SIZE,
+            text_num_attention_heads=self.text_heads,
+            text_num_key_value_heads=self.text_heads,
             text_intermediate_size=mlp_width(self.text_width),
         )
 
@@ -91,7 +94,17 @@ class Krea2(Network):
         return (math.prod(shape),) if name.endswith(".mod.lin") else shape
 
 
-SMALL_KREA2 = Krea2(256, layers=2, kv_heads=1, text_width=qwen3_vl.SMALL_QWEN3_VL.width)
+SMALL_KREA2 = Krea2(
+    256, layers=2, kv_heads=1, text_width=qwen3_vl.SMALL_QWEN3_VL.width, text_heads=2
+)
+
+
+def write_files(folder: Path, name: str = "krea2_turbo", file_type: str = "BF16") -> FamilyFiles:
+    return FamilyFiles(
+        write_network(folder / name, SMALL_KREA2, file_type),
+        qwen3_vl.write_encoder(folder / "qwen3vl", qwen3_vl.SMALL_QWEN3_VL, file_type),
+        write_network(folder / "wan_2.1_vae", wan_autoencoder.SMALL_WAN),
+    )
 
 
 def tokens_of(latent: torch.Tensor) -> torch.Tensor:
@@ -180,7 +193,7 @@ def read(encoder: Any, prompt: str, pictures: Sequence[Image.Image], preset: str
     """[1, tokens, taps, width]"""
     built = pipeline(encoder)
     if not pictures:
-        states, is_text = built.get_text_hidden_states(prompt)
+        states, is_text = built.get_text_hidden_states(prompt, len(prompt.encode()) + 16)
         return states[is_text][None]
     shown = [shown_to_encoder(picture, preset) for picture in pictures]
     labelled = "".join(f"Picture {k + 1}: {qwen3_vl.PICTURE}" for k in range(len(pictures)))
@@ -204,8 +217,8 @@ def latent_of(vae: Any, picture: Image.Image, area: int) -> torch.Tensor:
     scale = math.sqrt(min(area, 1024**2) / picture.width / picture.height)
     colours = torch.tensor(np.array(rounded(picture, scale, 16, Image.Resampling.LANCZOS)))
     latent = vae.encode(colours.permute(2, 0, 1)[None, :, None] / 127.5 - 1).latent_dist.mode()
-    mean, deviation = torch.tensor([vae.config.latents_mean, vae.config.latents_std])
-    return (latent[0, :, 0] - mean[:, None, None]) / deviation[:, None, None]
+    mean, deviation = wan_autoencoder.statistics(vae)
+    return (latent[0, :, 0] - mean) / deviation
 
 
 def draw(

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from PIL import Image
 from transformers import Qwen3VLConfig, Qwen3VLForConditionalGeneration, Qwen3VLProcessor
+from transformers.initialization import no_init_weights
 from transformers.models.qwen2_vl.image_processing_pil_qwen2_vl import Qwen2VLImageProcessorPil
 
 from . import vocabulary
@@ -102,10 +103,14 @@ class Qwen3VL(Qwen3):
         config = Qwen3VLConfig(text_config=text, vision_config=vision)
         if self.vocabulary < Qwen3.vocabulary:
             config.image_token_id = tokenizer().convert_tokens_to_ids("<|image_pad|>")
-        return Qwen3VLForConditionalGeneration(config)
+        with no_init_weights():
+            return Qwen3VLForConditionalGeneration(config)
 
     def plant(self, weights: Weights) -> None:
         super().plant({name.replace("language_model.", ""): v for name, v in weights.items()})
+        # Pictures must leave alone the channel that sets that neuron off.
+        for name in ("weight", "bias"):
+            weights[f"model.visual.merger.linear_fc2.{name}"][3] = 0
 
     def gguf_metadata(self) -> dict[str, Any]:
         plain = super().gguf_metadata() | {"qwen3.rope.freq_base": 5e6}

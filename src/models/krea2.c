@@ -8,7 +8,7 @@
 #include "models/qwen3_vision.h"
 #include "models/qwen3_vl.h"
 
-enum { HEAD_SIZE = 128, TOKEN_PIXELS = 16 };
+enum { TOKEN_PIXELS = 16 };
 enum { SCALE, SHIFT, GATE, PARTS };  // of a branch's modulation
 enum { NOISY, CLEAN, MOST_STREAMS }; // by their timestep, in the order of their rows
 static const float EPS = 1e-5F;
@@ -26,14 +26,15 @@ static tensor two_layers(scope w, tensor x) {
 
 // `angles` and `bias` may be NULL.
 static tensor gated_attention(scope w, tensor x, tensor angles, tensor bias) {
-    tensor q = offset_rms_norm(linear(x, at(w, "to_q")), at(w, "norm_q"), HEAD_SIZE, EPS);
-    tensor k = offset_rms_norm(linear(x, at(w, "to_k")), at(w, "norm_k"), HEAD_SIZE, EPS);
+    int head_size = weight_vector(w, "norm_q.weight", angles ? angles->cols : 0)->cols;
+    tensor q = offset_rms_norm(linear(x, at(w, "to_q")), at(w, "norm_q"), head_size, EPS);
+    tensor k = offset_rms_norm(linear(x, at(w, "to_k")), at(w, "norm_k"), head_size, EPS);
     if (angles) {
         q = rope_pairs(q, angles);
         k = rope_pairs(k, angles);
     }
     tensor heads =
-        attend(q, k, linear(x, at(w, "to_v")), (attention_form){HEAD_SIZE, .bias = bias});
+        attend(q, k, linear(x, at(w, "to_v")), (attention_form){head_size, .bias = bias});
     return linear(mul(sigmoid(linear(x, at(w, "to_gate"))), heads), at(w, "to_out.0"));
 }
 

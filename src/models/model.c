@@ -75,7 +75,7 @@ void describe_network(const network *net, char *text, size_t size) {
     } else if (net->role == ROLE_TEXT_ENCODER) {
         const weight *table = token_embeddings(net, &err);
         const char *title =
-            net->arch == ARCH_QWEN3 ? "Qwen3" : checkpoint_language_title(net->file);
+            net->arch == ARCH_QWEN3 ? qwen3_title(net) : checkpoint_language_title(net->file);
         describe_stack(net, title, table ? table->cols : 0, "layers", text, size);
     } else if (net->role == ROLE_VAE) {
         latent_format format = autoencoder_format(net, &err);

@@ -70,6 +70,10 @@ static verdict kind_of(const network *net) {
     return (verdict){is_part ? QWEN3_VL : PLAIN_QWEN3, false};
 }
 
+const char *qwen3_title(const network *net) {
+    return kind_of(net).kind == QWEN3_VL ? "Qwen3-VL" : "Qwen3";
+}
+
 void require_qwen3(const encoder *e, const prompt *p, qwen3_kind needed) {
     static const char *const names[] = {[PLAIN_QWEN3] = "plain Qwen3", [QWEN3_VL] = "Qwen3-VL"};
     verdict found = kind_of(e->net);

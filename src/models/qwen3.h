@@ -12,6 +12,8 @@ typedef enum { PLAIN_QWEN3, QWEN3_VL } qwen3_kind;
 // Fails if the encoder's file says that it is the other kind, and warns if it only suggests so.
 void require_qwen3(const encoder *e, const prompt *p, qwen3_kind needed);
 
+const char *qwen3_title(const network *net);
+
 int qwen3_head_size(scope w);
 tensor qwen3_layer(scope w, tensor x, tensor angles, int valid_rows);
 
