@@ -8,7 +8,6 @@
 #include "models/qwen3_vl.h"
 
 enum { HEAD_SIZE = 128, SIDE_MULTIPLE = 32 };
-enum { TOKENS_PER_ROW = 4 }; // of a reference, for each row that it has in the encoder's text
 enum { ATTENTION_SCALE, ATTENTION_GATE, MLP_SCALE, MLP_GATE, PARTS };
 static const float EPS = 1e-6F, HIDDEN = -30000;
 static const rope_axes AXES = {{16, 56, 56}, 10000};
@@ -31,15 +30,15 @@ typedef struct {
     tensor q, k, v;
 } projections;
 
-static void extend_prefix(sequence *s, tensor rows) {
-    s->prefix = s->prefix ? join_rows(s->prefix, rows) : rows;
+static tensor followed_by(tensor rows, tensor more) {
+    return rows ? join_rows(rows, more) : more;
 }
 
 static void add_text(sequence *s, tensor text, int first, int end) {
     double p = s->position;
     s->runs[s->count++] = (token_run){end - first, 1, {p, p, p}, .down = {1, 1, 1}};
     s->position += end - first;
-    extend_prefix(s, rows_of(text, first, end - first));
+    s->prefix = followed_by(s->prefix, rows_of(text, first, end - first));
 }
 
 // A picture has one place along the first axis, and is centred on the others.
@@ -53,7 +52,6 @@ static void place_picture(sequence *s, token_grid grid) {
     s->position += MAX(grid.rows, grid.cols);
 }
 
-// The tokens of each reference replace the rows in which the encoder saw it.
 static sequence spliced(scope w, const diffusion_inputs *in) {
     tensor text = in->text.rows;
     text = offset_rms_norm(text, at(w, "txt_in.text_norm"), text->cols, EPS);
@@ -65,8 +63,8 @@ static sequence spliced(scope w, const diffusion_inputs *in) {
         latent_tokens reference = in->references[i];
         add_text(&s, text, next_row, in->text.reference_rows[i]);
         place_picture(&s, reference.grid);
-        extend_prefix(&s, linear(reference.tokens, at(w, "img_in")));
-        next_row = in->text.reference_rows[i] + reference.tokens->rows / TOKENS_PER_ROW;
+        s.prefix = followed_by(s.prefix, linear(reference.tokens, at(w, "img_in")));
+        next_row = in->text.reference_rows[i];
     }
     add_text(&s, text, next_row, text->rows);
     place_picture(&s, in->grid);
@@ -92,7 +90,7 @@ static tensor prefix_attention(const sequence *s, projections p) {
         end += s->runs[i].count;
         tensor k = rows_of(p.k, 0, end), v = rows_of(p.v, 0, end);
         tensor part = i % 2 ? attention(q, k, v, HEAD_SIZE) : text_attention(q, k, v);
-        heads = heads ? join_rows(heads, part) : part;
+        heads = followed_by(heads, part);
     }
     return heads;
 }
@@ -149,11 +147,23 @@ static tensor velocity(scope w, diffusion_inputs in) {
     return linear(modulate(layer_norm(image.x, EPS), scale), at(w, "proj_out"));
 }
 
+// The latents of the references take the place of the rows in which the encoder saw them. The
+// prompt's weights are left out too, since the model begins with a norm of each row.
+static conditioning without_pictures(const qwen3_vl_states *states, int count) {
+    tensor all = states->text.rows;
+    conditioning text = {0};
+    for (int i = 0, first = 0; i <= count; i++) {
+        int end = i < count ? states->text.reference_rows[i] : all->rows;
+        text.rows = followed_by(text.rows, rows_of(all, first, end - first));
+        if (i < count) {
+            text.reference_rows[i] = text.rows->rows;
+            first = end + states->picture_rows[i];
+        }
+    }
+    return text;
+}
+
 static conditioning condition(const encoders *e, const prompt *p) {
-    if (p->referring.count && !e->vision.net)
-        fail(e->llm.w.graph->err,
-             "Qwen Image 2.1 shows its references to the encoder's vision tower: give it with "
-             "--llm_vision (mmproj-Qwen3VL-8B-Instruct-F16.gguf)");
     static const int last_layer = 36;
     const qwen3_vl_reading how = {
         .preamble = "<|im_start|>system\nComprehend and analyze the provided prompt.<|im_end|>\n",
@@ -168,10 +178,10 @@ static conditioning condition(const encoders *e, const prompt *p) {
     };
     prompt said = *p;
     said.text = *p->text ? p->text : " ";
-    conditioning text = qwen3_vl_read(e, &said, how).text;
-    require_encoder_width(e, &e->llm, text.rows->cols, "txt_in.in_layer.weight", "Qwen3-VL-8B");
-    text.weights = NULL; // the model begins with a norm of each row, which would undo them
-    return text;
+    qwen3_vl_states states = qwen3_vl_read(e, &said, how);
+    require_encoder_width(e, &e->llm, states.text.rows->cols, "txt_in.in_layer.weight",
+                          "Qwen3-VL-8B");
+    return without_pictures(&states, p->referring.count);
 }
 
 static int nearest_side(double pixels) {
