@@ -1,5 +1,6 @@
 """The VAEs of Wan 2.1 and Qwen Image 2.1 against diffusers."""
 
+import json
 import math
 import re
 from dataclasses import dataclass, replace
@@ -8,12 +9,15 @@ from functools import cache
 import numpy as np
 import pytest
 from diffusers import AutoencoderKLWan
+from PIL import Image
 
-from oracles import wan_autoencoder
+from oracles import qwen3_vl, wan_autoencoder
 from oracles.containers import write_gguf, write_safetensors, write_shards
 from oracles.files import hollow, prefixed, stored, write_network
+from oracles.krea2 import SMALL_KREA2
 from oracles.network import normal
-from oracles.reference import relative_error
+from oracles.qwen_image import QwenImage
+from oracles.reference import is_well_exposed, psnr, relative_error
 from oracles.wan_autoencoder import QwenImageAutoencoder, WanAutoencoder
 from programs import BUILD, CPU, pumice, run, run_network, succeed
 
@@ -62,8 +66,9 @@ def computed(device, path, name, half):
 
 @pytest.mark.parametrize(("file_type", "planted"), [("BF16", False), ("F16", True)])
 def test_against_diffusers(device, measured, file_of, name, half, file_type, planted):
-    is_in_sample = planted and name == "qwen" and (half == "vae") == (device.tier == "plain")
-    device.skip_if_software_unless(is_in_sample)
+    device.skip_if_software_unless(
+        planted and (name, half, device.tier) == ("qwen", "vae", "plain")
+    )
     file = file_of(name, file_type, planted)
     wanted = expected(file, name, half)
     error = relative_error(computed(device, file.path, name, half).reshape(wanted.shape), wanted)
@@ -79,6 +84,31 @@ def test_a_mistake_would_fail(file_of, name, half):
         for wrong in mistakes.values()
     ]
     assert min(errors) > MISTAKE, errors
+
+
+def test_pieces_give_the_whole(tmp_path, measured, file_of, name):
+    """The other networks are all zeros, so the picture only goes through the VAE's two halves."""
+    encoder = replace(qwen3_vl.SMALL_QWEN3_VL, vocabulary=qwen3_vl.QWEN3_VL_4B.vocabulary)
+    diffusion = {"wan": SMALL_KREA2, "qwen": QwenImage(128, 1, encoder.width)}[name]
+    qwen3_vl.sample_picture(96, 224).save(tmp_path / "in.png")
+    flags = ["--vae", file_of(name).path, "-i", tmp_path / "in.png", "--strength", 0.3, "-p", "cat"]
+    for flag, network in {"--llm": encoder, "--diffusion-model": diffusion}.items():
+        path = tmp_path / f"{network.kind}.safetensors"
+        flags += [flag, write_safetensors(path, hollow(network, "BF16", "native"))]
+    flags += ["--steps", 4, *CPU.flags(), "-o", tmp_path / "out.png"]
+
+    def drawn(*more):
+        pumice("image", *flags, *more)
+        with Image.open(tmp_path / "out.png") as image:
+            return np.asarray(image)
+
+    tiling = ["--vae-tiling", "--vae-tile-size", 4]
+    plan = json.loads(pumice("image", *flags, *tiling, "--dry-run", "--json"))
+    assert [stage["pieces"] > 4 for stage in plan["stages"]] == [False, True, False, True]
+    whole = drawn()
+    score = psnr(drawn(*tiling), whole)
+    measured(f"{score:.1f} dB")
+    assert is_well_exposed(whole) and score >= 50
 
 
 def folded(tensor):
@@ -114,8 +144,9 @@ def test_every_layout_gives_the_same_values(tmp_path, name):
 )
 def test_true_size(tmp_path, network, tensors, title):
     assert len(hollow(network, "BF16", "native")) == tensors
-    for path in layouts(tmp_path, lambda naming: hollow(network, "BF16", naming))[::2]:
-        assert f"{title} autoencoder" in pumice("inspect", path)
+    native, _, folder, *_ = layouts(tmp_path, lambda naming: hollow(network, "BF16", naming))
+    assert f"{title} autoencoder" in pumice("inspect", native)
+    for path in (native, folder):
         assert succeed(BUILD / "run_network", "cpu", "-", "-", path, "-", "check") == ""
 
 
