@@ -62,6 +62,15 @@ static chunks modulation(scope w, const char *stack, int kind, tensor time) {
     return chunk(linear(time, at(at(at(w, stack), stream_names[kind].mode), "linear")), PARTS);
 }
 
+// The stream as it enters the blocks that all share.
+static stream own_blocks(scope w, int kind, tensor input, tensor time, tensor angles) {
+    stream s = {linear(input, at(w, stream_names[kind].embedder)),
+                modulation(w, "early_stream_modulations", kind, time)};
+    run_stack(w, stream_names[kind].blocks, &s, 1, angles);
+    s.mod = modulation(w, "single_stream_modulations", kind, time);
+    return s;
+}
+
 static tensor embed_time(scope w, tensor time) {
     return linear(silu(linear(time, at(w, "linear_1"))), at(w, "linear_2"));
 }
@@ -104,14 +113,12 @@ static tensor velocity(scope w, diffusion_inputs in) {
 
     stream streams[MOST_STREAMS];
     int count = in.referring.count ? MOST_STREAMS : REFERENCES;
-    for (int i = 0, first = 0; i < count; first += inputs[i++]->rows) {
-        tensor time = i == PICTURE ? now : clean;
-        streams[i] = (stream){linear(inputs[i], at(w, stream_names[i].embedder)),
-                              modulation(w, "early_stream_modulations", i, time)};
-        run_stack(w, stream_names[i].blocks, &streams[i], 1,
-                  rows_of(angles, first, inputs[i]->rows));
-        streams[i].mod = modulation(w, "single_stream_modulations", i, time);
-    }
+    for (int i = 0, first = 0; i < count; first += inputs[i++]->rows)
+        streams[i] = own_blocks(w, i, inputs[i], i == PICTURE ? now : clean,
+                                rows_of(angles, first, inputs[i]->rows));
+    // Nothing reads this, so it is never computed. It claims the weights that only edits need.
+    if (!in.referring.count)
+        own_blocks(w, REFERENCES, in.tokens, clean, rows_of(angles, 0, in.tokens->rows));
     run_stack(w, "single_transformer_blocks", streams, count, angles);
 
     const tensor final_mod[] = {[SHIFT] = linear(now, at(w, "norm_out.shift")),

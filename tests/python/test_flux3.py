@@ -158,8 +158,7 @@ def test_true_size(tmp_path, network, published):
         write_shards(tmp_path / "folder", "model", hollow(network, "BF16", "diffusers"), 3).parent,
     ]
     for path in paths:
-        unread = unread_weights(path, "FLUX.3 Image Klein, width 3072, 28")
-        assert [name for name in unread if "image_cond" not in name] == []
+        assert unread_weights(path, "FLUX.3 Image Klein, width 3072, 28") == []
 
 
 @pytest.mark.parametrize(
