@@ -191,9 +191,9 @@ static term read_kronecker(reading *r, const target *to) {
 
 static term read_dense(reading *r, adapter_part part, const target *to) {
     weight *w = read_part(r, part);
-    // A vector may have lost or gained dimensions of 1.
-    bool is_vector = to->rows == 1 || to->cols == 1;
-    if (w && is_vector && (int64_t)w->rows * w->cols == (int64_t)to->rows * to->cols) {
+    // What is a vector in one layout may have more dimensions in another.
+    bool is_vector = w && (w->rank < 2 || to->rows == 1 || to->cols == 1);
+    if (is_vector && (int64_t)w->rows * w->cols == (int64_t)to->rows * to->cols) {
         w->rows = to->rows;
         w->cols = to->cols;
     }

@@ -310,7 +310,8 @@ static const network *patched(const network *net, patch_run all, arena *pool, er
         refuse_repeats(run, err);
         bool is_vector = b.owner->rows == 1 || b.owner->cols == 1;
         weight changed = is_vector ? with_new_values(&b, run) : with_deltas(&b, run);
-        b.weights.items[b.owner - net->weights] = changed;
+        if (b.weights.items)
+            b.weights.items[b.owner - net->weights] = changed;
     }
 
     network *made = ARENA_NEW(pool, network, 1, err);

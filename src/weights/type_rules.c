@@ -94,9 +94,8 @@ type_rules *type_rules_parse(const char *type, const char *rules, error *err) {
 
 void type_rules_report(const type_rules *rules) {
     if (rules && rules->misfits)
-        log_info("%d matri%s rows that are not whole blocks, and stay%s unquantised: %s",
-                 rules->misfits, rules->misfits == 1 ? "x has" : "ces have",
-                 rules->misfits == 1 ? "s" : "", rules->first_misfit);
+        log_info("matrices that keep their type, since blocks do not divide their rows: %d (%s)",
+                 rules->misfits, rules->first_misfit);
 }
 
 void type_rules_free(type_rules *rules) {
@@ -136,8 +135,9 @@ static bool can_take(type_rules *t, const weight *w, value_type type, error *err
         return true;
     if (w->rows == 1 || w->cols == 1)
         return false;
-    if (w->shape[w->rank - 1] % block == 0)
-        return true;
+    bool is_whole = w->shape[w->rank - 1] % block == 0;
+    if (is_whole || w->rank > 2)
+        return is_whole;
     const char *line =
         arena_format(&t->pool, err, "%s is %s, and %s has blocks of %d", w->stored_name,
                      print_shape(w->rank, w->shape).text, value_types[type].name, block);

@@ -3,9 +3,6 @@
 #include <math.h>
 #include <string.h>
 
-#define EACH(m, i, j)                                                                              \
-    for (int i = 0; (i) < (m).rows; (i)++)                                                         \
-        for (int j = 0; (j) < (m).cols; (j)++)
 #define AT(m, i, j) (m).at[(i) * (m).cols + (j)]
 
 matrix zeros(int rows, int cols) {
@@ -33,9 +30,10 @@ matrix matrix_of(const draft_tensor *t) {
 matrix times(matrix a, matrix b) {
     assert_int_equal(a.cols, b.rows);
     matrix m = zeros(a.rows, b.cols);
-    EACH(m, i, j)
-    for (int k = 0; k < a.cols; k++)
-        AT(m, i, j) += AT(a, i, k) * AT(b, k, j);
+    for (int i = 0; i < m.rows; i++)
+        for (int j = 0; j < m.cols; j++)
+            for (int k = 0; k < a.cols; k++)
+                AT(m, i, j) += AT(a, i, k) * AT(b, k, j);
     return m;
 }
 
@@ -62,16 +60,19 @@ matrix elementwise(matrix a, matrix b) {
 
 matrix kronecker(matrix a, matrix b) {
     matrix m = zeros(a.rows * b.rows, a.cols * b.cols);
-    EACH(a, i, j)
-    EACH(b, k, l)
-    AT(m, i * b.rows + k, j * b.cols + l) = AT(a, i, j) * AT(b, k, l);
+    for (int i = 0; i < a.rows; i++)
+        for (int j = 0; j < a.cols; j++)
+            for (int k = 0; k < b.rows; k++)
+                for (int l = 0; l < b.cols; l++)
+                    AT(m, i * b.rows + k, j * b.cols + l) = AT(a, i, j) * AT(b, k, l);
     return m;
 }
 
 matrix transposed(matrix a) {
     matrix m = zeros(a.cols, a.rows);
-    EACH(a, i, j)
-    AT(m, j, i) = AT(a, i, j);
+    for (int i = 0; i < a.rows; i++)
+        for (int j = 0; j < a.cols; j++)
+            AT(m, j, i) = AT(a, i, j);
     return m;
 }
 
@@ -119,7 +120,8 @@ static void assert_sound(const network *net, const weight *w) {
             assert_true(factors[i]->type == TYPE_BF16 && !factors[i]->scales && !factors[i]->delta);
         }
         if (d->kind == DELTA_LOW_RANK)
-            assert_true(d == w->delta && d->a->cols % RANK_MULTIPLE == 0 && d->b->rank == w->rank);
+            assert_true(d == w->delta && d->a && d->b && d->a->cols % RANK_MULTIPLE == 0 &&
+                        d->b->rank == w->rank);
     }
 }
 

@@ -130,7 +130,7 @@ static void harmless_extras_are_silent_and_others_get_one_warning(void **state) 
     draft *d = draft_of("", Z_IMAGE ", norm_final.weight, scaled_fp8 F8_E4M3 0, lm_head.weight U8");
     add(d, "model.", QWEN3 ", layers.0.self_attn.rotary_emb.inv_freq");
     add(d, "vae.", VAE ", bn.num_batches_tracked I64 -");
-    for (network_role role = 0; role < ROLE_COUNT; role++)
+    for (network_role role = 0; role <= ROLE_VAE; role++)
         assert_int_equal(load(d, role)->weight_count, 2);
     must_load(save("a", as_gguf(draft_of("", QWEN3_GGUF ", output.weight TQ2_0 256"))),
               ROLE_TEXT_ENCODER);
@@ -171,22 +171,20 @@ static void assert_guess(const char *path, const char *expected) {
 static void lookalikes_are_named_and_not_run(void **state) {
     (void)state;
     static const char *const cases[][2] = {
-        {QWEN3 ", model.visual.blocks.0.attn.qkv.weight", "Qwen3-VL"},
         {QWEN3 ", layers.0.mlp.experts.0.up_proj.weight", "Qwen3-MoE"},
         {QWEN3 ", layers.0.post_feedforward_layernorm.weight", "Gemma or OLMo"},
         {"layers.0.self_attn.q_proj.bias, layers.0.mlp.gate_proj.weight", "Qwen2.5"},
         {"model.layers.0.mlp.gate_proj.weight", "Llama, Mistral or the like"},
-        {"double_blocks.0.img_mod.lin.weight, " VAE, "FLUX.1"},
-        {"single_transformer_blocks.0.proj_mlp.weight", "FLUX.1"},
+        {"joint_blocks.0.x_block.attn.qkv.weight, " VAE, "Stable Diffusion 3"},
+        {"double_blocks.0.img_mod.lin.weight, distilled_guidance_layer.in_proj.weight", "Chroma"},
+        {"transformer_blocks.0.img_mlp.net.2.weight", "Qwen Image 1"},
         {KLEIN ", guidance_in.in_layer.weight", "FLUX.2 dev"},
         {"cap_embedder.1.weight, noise_refiner.0.attention.qkv.weight", "Lumina 2"},
-        {"encoder.block.0.layer.0.SelfAttention.q.weight", "T5"},
-        {"text_model.encoder.layers.0.mlp.fc1.weight", "CLIP"},
-        {"input_blocks.0.0.weight, label_emb.0.0.weight, " VAE, "SDXL"},
-        {"model.diffusion_model.input_blocks.0.0.weight", "Stable Diffusion 1 or 2"},
+        {"encoder.block.0.layer.0.SelfAttention.q.weight", "a T5 before 1.1"},
+        {"text_model.encoder.layers.0.mlp.fc1.weight", "a CLIP other than L or G"},
+        {"model.diffusion_model.input_blocks.0.0.weight", "another U-Net"},
         {"decoder.middle.0.residual.0.gamma", "another Wan VAE"},
-        {"decoder.mid_block.resnets.0.norm1.gamma, decoder.norm_out.gamma",
-         "another Wan VAE"},
+        {"decoder.mid_block.resnets.0.norm1.gamma, decoder.norm_out.gamma", "another Wan VAE"},
         {"diffusion_model.double_stream_modulation_img.lin.lora_A.weight", "a LoRA"},
         {"lora_unet_double_blocks_0_img_mod_lin.lora_down.weight", "a LoRA"},
         {"something.weight", "unknown"},
@@ -204,7 +202,7 @@ static const char *save_gguf_as(const char *architecture_name, const char *lines
 static void a_declared_architecture_counts_for_language_models_only(void **state) {
     (void)state;
     const char *layer = QWEN3_GGUF ", blk.0.attn_q.weight";
-    assert_guess(save_gguf_as("qwen3vl", layer), "Qwen3-VL");
+    must_load(save_gguf_as("qwen3vl", layer), ROLE_TEXT_ENCODER);
     assert_guess(save_gguf_as("qwen3moe", layer), "Qwen3-MoE");
     assert_guess(save_gguf_as("exaone4", layer), "a language model of the architecture exaone4");
     must_load(save_gguf_as("qwen3", layer), ROLE_TEXT_ENCODER);

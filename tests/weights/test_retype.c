@@ -223,7 +223,7 @@ static void several_files_become_one(void **state) {
     job.files[ROLE_TEXT_ENCODER] = must_open("encoder");
     job.files[ROLE_VAE] = must_open("vae");
     const char *path = converted(job);
-    assert_says(listing_of(path), " v_pred ", " model.diffusion_model." QKV ".weight ",
+    assert_says(listing_of(path), " v_pred ", " model.diffusion_model.x_embedder.weight ",
                 " text_encoders.llm.token_embd.weight ", " vae.decoder.conv_in.weight ");
     static const char *const sources[] = {"all", "encoder", "vae"};
     for (network_role role = 0; role <= ROLE_VAE; role++)
