@@ -96,20 +96,21 @@ static tensor modulation_input(scope root, const diffusion_inputs *in) {
 }
 
 // References share a second plane, each below or beside those before it, whichever keeps them
-// closer to a square.
+// closer to a square. With the preset "flux2" each has a plane of its own.
 static tensor place_tokens(graph *g, const diffusion_inputs *in) {
     token_run runs[2 + PUMICE_MAX_REFERENCES] = {
         {in->text.rows->rows, .cols = 1},
         {in->tokens->rows, in->grid.cols, .down = {0, 1}, .across = {0, 0, 1}},
     };
+    bool has_planes = in->referring.preset && strcmp(in->referring.preset, "flux2") == 0;
     token_grid taken = {0};
     for (int i = 0; i < in->referring.count; i++) {
         token_grid grid = in->references[i].grid;
         bool is_beside = taken.rows + grid.rows > taken.cols + grid.cols;
         int top = is_beside ? 0 : taken.rows, left = is_beside ? taken.cols : 0;
-        runs[2 + i] = (token_run){grid.rows * grid.cols, grid.cols, .origin = {1, top, left},
+        runs[2 + i] = (token_run){grid.rows * grid.cols, grid.cols, .origin = {has_planes ? 1 + i : 1, top, left},
                                   .down = {0, 1}, .across = {0, 0, 1}};
-        taken = (token_grid){MAX(taken.rows, top + grid.rows), MAX(taken.cols, left + grid.cols)};
+        if (!has_planes) taken = (token_grid){MAX(taken.rows, top + grid.rows), MAX(taken.cols, left + grid.cols)};
     }
     return rope_angles(g, AXES, runs, 2 + in->referring.count);
 }
@@ -196,6 +197,7 @@ const diffusion_family flux1_family = {
     .needs = ROLE_BIT(ROLE_CLIP_L) | ROLE_BIT(ROLE_T5),
     .encoder_names = "CLIP-L (clip_l.safetensors) and T5-XXL (t5xxl_fp16.safetensors)",
     .prepare_reference = prepare_reference,
+    .reference_presets = "flux_kontext flux2",
     .channels = 16,
     .patch = 2,
     .cell_pixels = 8,

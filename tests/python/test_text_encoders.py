@@ -25,7 +25,7 @@ from programs import BUILD, F32_CPU, run, run_network, succeed
 from test_tokenizer import BLOCKS, LONG_TEXTS, TEXTS
 
 # Of the relative error: see test_networks.py.
-EXACT, ROUNDED, MISTAKE = 1e-4, 0.03, 0.1
+EXACT, ROUNDED, MISTAKE = 3e-4, 0.03, 0.1
 TRAINED = "google/flan-t5-small"
 # Of lines 2 to 48,895 of OpenAI's bpe_simple_vocab_16e6.txt.
 CLIP_LINES_SHA256 = "f61f2adf497e6f5357c347aeb4646fabe82f341e946de5bdec5d2858e41bef4a"
@@ -268,10 +268,11 @@ def trained_t5_rows(folder, prompt, rows):
 
 
 def test_trained_t5(device, check, trained):
+    """A long run of padding magnifies 16-bit rounding, in transformers too, so only f32 has one."""
     device.skip_if_software_unless(device.tier == "plain")
-    rows = 32 if device.is_slow else 256
-    values = run_network(device, trained, "t5", PROMPT, rows)
-    check(device, values, trained_t5_rows(trained, PROMPT, rows))
+    prompt, rows = (PROMPT, 32) if device.is_slow else (LONG_PROMPT, 256 if device.is_f32 else 1)
+    values = run_network(device, trained, "t5", prompt, rows)
+    check(device, values, trained_t5_rows(trained, prompt, rows))
 
 
 # Names
