@@ -36,7 +36,8 @@ COMMON = (
 SCHNELL, MERGE = "flux1-schnell.safetensors", "flux1-dev-schnell.safetensors"
 CASES = {
     "schnell": f"--diffusion-model {SCHNELL}",
-    "weights": f"--diffusion-model {SCHNELL} -p 'A (red:1.8) fox, 3 [owls]' --flow-shift 1.15",
+    "weights": f"--diffusion-model {SCHNELL} --flow-shift 1.15 "
+    f"-p 'At night, ({', '.join(['a red fox and 3 owls in the snow'] * 9)}:4)'",
     "guidance-cfg": f"--diffusion-model {MERGE} --guidance 2 --cfg-scale 2 -n blurry",
     "reference": f"--diffusion-model {MERGE} --disable-auto-resize-ref-image -r tall.png",
     "planes": f"--diffusion-model {MERGE} --disable-auto-resize-ref-image -r wide.png -r tall.png "

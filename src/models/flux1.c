@@ -4,81 +4,27 @@
 
 #include "models/clip.h"
 #include "models/embedding.h"
+#include "models/flux_blocks.h"
 #include "models/model.h"
 #include "models/t5.h"
 
-enum { HEAD_SIZE = 128, TOKEN_PIXELS = 16 };
-enum { SHIFT, SCALE, GATE, PARTS }; // of a branch's modulation
-static const float EPS = 1e-6F;
+enum { TOKEN_PIXELS = 16 };
 static const rope_axes AXES = {{16, 56, 56}, 10000};
 
 #define GUIDANCE_INPUT "time_text_embed.guidance_embedder.linear_1.weight"
 
-typedef struct {
-    const char *mod, *q, *k, *v, *q_norm, *k_norm, *out, *mlp;
-} stream_names;
-
-typedef struct {
-    const stream_names *names;
-    tensor x, angles;
-    chunks mod; // for attention, then for the MLP
-} stream;
-
-static const stream_names IMAGE = {"norm1.linear", "attn.to_q",   "attn.to_k",     "attn.to_v",
-                                   "attn.norm_q",  "attn.norm_k", "attn.to_out.0", "ff"};
-static const stream_names TEXT = {"norm1_context.linear", "attn.add_q_proj",   "attn.add_k_proj",
-                                  "attn.add_v_proj",      "attn.norm_added_q", "attn.norm_added_k",
-                                  "attn.to_add_out",      "ff_context"};
-
-static tensor modulated(tensor x, const tensor *mod) {
-    return add(modulate(layer_norm(x, EPS), mod[SCALE]), mod[SHIFT]);
+static tensor mlp(scope w, tensor x) {
+    return affine(tanh_gelu(affine(x, at(w, "net.0.proj"))), at(w, "net.2"));
 }
 
-static tensor placed(tensor heads, scope norm, tensor angles) {
-    return rope_pairs(head_norm(heads, norm, HEAD_SIZE, EPS), angles);
-}
-
-typedef struct {
-    tensor q, k, v;
-} projections;
-
-static projections project(scope w, const stream_names *names, tensor h, tensor angles) {
-    return (projections){placed(affine(h, at(w, names->q)), at(w, names->q_norm), angles),
-                         placed(affine(h, at(w, names->k)), at(w, names->k_norm), angles),
-                         affine(h, at(w, names->v))};
-}
-
-static projections begin_block(scope w, stream *s, tensor vec) {
-    s->mod = chunk(affine(vec, at(w, s->names->mod)), 2 * PARTS);
-    return project(w, s->names, modulated(s->x, s->mod.part), s->angles);
-}
-
-static void end_block(scope w, stream *s, tensor heads) {
-    const tensor *attention_mod = s->mod.part, *mlp_mod = s->mod.part + PARTS;
-    tensor x = add(s->x, mul(affine(heads, at(w, s->names->out)), attention_mod[GATE]));
-
-    scope mlp = at(w, s->names->mlp);
-    tensor hidden = tanh_gelu(affine(modulated(x, mlp_mod), at(mlp, "net.0.proj")));
-    s->x = add(x, mul(affine(hidden, at(mlp, "net.2")), mlp_mod[GATE]));
-}
-
-static void double_block(scope w, stream *text, stream *image, tensor vec) {
-    projections t = begin_block(w, text, vec), i = begin_block(w, image, vec);
-    tensor heads =
-        attention(join_rows(t.q, i.q), join_rows(t.k, i.k), join_rows(t.v, i.v), HEAD_SIZE);
-    int text_rows = text->x->rows;
-    end_block(w, text, rows_of(heads, 0, text_rows));
-    end_block(w, image, rows_of(heads, text_rows, image->x->rows));
-}
+static const block_form FORM = {affine, mlp};
 
 // Attention and the MLP work side by side on one input.
-static tensor single_block(scope w, tensor x, tensor vec, tensor angles) {
-    chunks mod = chunk(affine(vec, at(w, "norm.linear")), PARTS);
-    tensor h = modulated(x, mod.part);
-    projections p = project(w, &IMAGE, h, angles);
-    tensor hidden = tanh_gelu(affine(h, at(w, "proj_mlp")));
-    tensor both = join_cols(attention(p.q, p.k, p.v, HEAD_SIZE), hidden);
-    return add(x, mul(affine(both, at(w, "proj_out")), mod.part[GATE]));
+static void single_block(scope w, stream *s) {
+    tensor h = modulated(s->x, s->mod.part);
+    tensor heads = attend_with(project(w, s, h), NULL);
+    tensor both = join_cols(heads, tanh_gelu(affine(h, at(w, "proj_mlp"))));
+    s->x = add(s->x, mul(affine(both, at(w, "proj_out")), s->mod.part[GATE]));
 }
 
 static tensor embedder(scope w, tensor x) {
@@ -108,9 +54,12 @@ static tensor place_tokens(graph *g, const diffusion_inputs *in) {
         token_grid grid = in->references[i].grid;
         bool is_beside = taken.rows + grid.rows > taken.cols + grid.cols;
         int top = is_beside ? 0 : taken.rows, left = is_beside ? taken.cols : 0;
-        runs[2 + i] = (token_run){grid.rows * grid.cols, grid.cols, .origin = {has_planes ? 1 + i : 1, top, left},
-                                  .down = {0, 1}, .across = {0, 0, 1}};
-        if (!has_planes) taken = (token_grid){MAX(taken.rows, top + grid.rows), MAX(taken.cols, left + grid.cols)};
+        runs[2 + i] = (token_run){grid.rows * grid.cols, grid.cols,
+                                  .origin = {has_planes ? 1 + i : 1, top, left}, .down = {0, 1},
+                                  .across = {0, 0, 1}};
+        if (!has_planes)
+            taken =
+                (token_grid){MAX(taken.rows, top + grid.rows), MAX(taken.cols, left + grid.cols)};
     }
     return rope_angles(g, AXES, runs, 2 + in->referring.count);
 }
@@ -122,20 +71,24 @@ static tensor predict(scope w, diffusion_inputs in) {
         tokens = join_rows(tokens, in.references[i].tokens);
 
     int text_rows = in.text.rows->rows;
-    stream text = {&TEXT, affine(in.text.rows, at(w, "context_embedder")),
+    stream text = {&FORM, .is_text = true, affine(in.text.rows, at(w, "context_embedder")),
                    .angles = rows_of(angles, 0, text_rows)};
-    stream image = {&IMAGE, affine(tokens, at(w, "x_embedder")),
+    stream image = {&FORM, .x = affine(tokens, at(w, "x_embedder")),
                     .angles = rows_of(angles, text_rows, tokens->rows)};
-    for (int i = 0, n = count_of(w, "transformer_blocks"); i < n; i++)
-        double_block(at_index(w, "transformer_blocks", i), &text, &image, vec);
+    for (int i = 0, n = count_of(w, "transformer_blocks"); i < n; i++) {
+        scope block = at_index(w, "transformer_blocks", i);
+        text.mod = chunk(affine(vec, at(block, "norm1_context.linear")), 2 * PARTS);
+        image.mod = chunk(affine(vec, at(block, "norm1.linear")), 2 * PARTS);
+        double_block(block, &text, &image, NULL);
+    }
 
-    tensor x = join_rows(text.x, image.x);
-    for (int i = 0, n = count_of(w, "single_transformer_blocks"); i < n; i++)
-        x = single_block(at_index(w, "single_transformer_blocks", i), x, vec, angles);
-
-    const tensor final_mod[] = {[SHIFT] = affine(vec, at(w, "norm_out.shift")),
-                                [SCALE] = affine(vec, at(w, "norm_out.scale"))};
-    return affine(modulated(rows_of(x, text_rows, in.tokens->rows), final_mod), at(w, "proj_out"));
+    stream both = {&FORM, .x = join_rows(text.x, image.x), .angles = angles};
+    for (int i = 0, n = count_of(w, "single_transformer_blocks"); i < n; i++) {
+        scope block = at_index(w, "single_transformer_blocks", i);
+        both.mod = chunk(affine(vec, at(block, "norm.linear")), PARTS);
+        single_block(block, &both);
+    }
+    return final_layer(w, &FORM, rows_of(both.x, text_rows, in.tokens->rows), vec);
 }
 
 // From 0.5 at 256 tokens to 1.15 at 4096.

@@ -3,75 +3,17 @@
 #include <string.h>
 
 #include "models/embedding.h"
+#include "models/flux_blocks.h"
 #include "models/qwen3.h"
 
-enum { HEAD_SIZE = 128, CELL_PIXELS = 16 };
-enum { SHIFT, SCALE, GATE, PARTS }; // of a branch's modulation
-static const float EPS = 1e-6F;
+enum { CELL_PIXELS = 16 };
 static const rope_axes AXES = {{32, 32, 32, 32}, 2000};
 
-typedef struct {
-    const char *q, *k, *v, *q_norm, *k_norm, *out, *mlp;
-} stream_names;
-
-typedef struct {
-    const stream_names *names;
-    tensor x, angles;
-    chunks mod; // for attention, then for the MLP; every block shares it
-} stream;
-
-static const stream_names IMAGE = {"attn.to_q",   "attn.to_k",     "attn.to_v", "attn.norm_q",
-                                   "attn.norm_k", "attn.to_out.0", "ff"};
-static const stream_names TEXT = {"attn.add_q_proj",   "attn.add_k_proj",   "attn.add_v_proj",
-                                  "attn.norm_added_q", "attn.norm_added_k", "attn.to_add_out",
-                                  "ff_context"};
-
-static tensor modulated(tensor x, const tensor *mod) {
-    return add(modulate(layer_norm(x, EPS), mod[SCALE]), mod[SHIFT]);
+static tensor mlp(scope w, tensor x) {
+    return linear(swiglu_fused(x, weight_matrix(w, "linear_in.weight")), at(w, "linear_out"));
 }
 
-static tensor placed(tensor heads, scope norm, tensor angles) {
-    return rope_pairs(head_norm(heads, norm, HEAD_SIZE, EPS), angles);
-}
-
-typedef struct {
-    tensor q, k, v;
-} projections;
-
-static projections project(scope w, const stream *s) {
-    tensor h = modulated(s->x, s->mod.part);
-    return (projections){placed(linear(h, at(w, s->names->q)), at(w, s->names->q_norm), s->angles),
-                         placed(linear(h, at(w, s->names->k)), at(w, s->names->k_norm), s->angles),
-                         linear(h, at(w, s->names->v))};
-}
-
-static void update(scope w, stream *s, tensor heads) {
-    const tensor *attention_mod = s->mod.part, *mlp_mod = s->mod.part + PARTS;
-    tensor x = add(s->x, mul(linear(heads, at(w, s->names->out)), attention_mod[GATE]));
-
-    scope mlp = at(w, s->names->mlp);
-    tensor hidden = swiglu_fused(modulated(x, mlp_mod), weight_matrix(mlp, "linear_in.weight"));
-    s->x = add(x, mul(linear(hidden, at(mlp, "linear_out")), mlp_mod[GATE]));
-}
-
-// References that are cached attend only to each other, so nothing of them changes between steps.
-static tensor attend_with(projections p, const projections *cached) {
-    return cached ? attention(p.q, join_rows(p.k, cached->k), join_rows(p.v, cached->v), HEAD_SIZE)
-                  : attention(p.q, p.k, p.v, HEAD_SIZE);
-}
-
-static void double_block(scope w, stream *text, stream *image, stream *cached) {
-    projections t = project(w, text), i = project(w, image), c = {0};
-    if (cached) {
-        c = project(w, cached);
-        update(w, cached, attend_with(c, NULL));
-    }
-    projections both = {join_rows(t.q, i.q), join_rows(t.k, i.k), join_rows(t.v, i.v)};
-    tensor heads = attend_with(both, cached ? &c : NULL);
-    int text_rows = text->x->rows;
-    update(w, text, rows_of(heads, 0, text_rows));
-    update(w, image, rows_of(heads, text_rows, image->x->rows));
-}
+static const block_form FORM = {linear, mlp};
 
 // Attention and the MLP work side by side on one input.
 static projections single_block(scope w, stream *s, const projections *cached) {
@@ -103,7 +45,7 @@ static tensor place_tokens(graph *g, const diffusion_inputs *in) {
 }
 
 static stream image_stream(scope w, tensor tokens, tensor angles, tensor time) {
-    return (stream){&IMAGE, linear(tokens, at(w, "x_embedder")), angles,
+    return (stream){&FORM, .x = linear(tokens, at(w, "x_embedder")), angles,
                     chunk(linear(time, at(w, "double_stream_modulation_img.linear")), 2 * PARTS)};
 }
 
@@ -118,7 +60,7 @@ static tensor velocity(scope w, diffusion_inputs in) {
 
     int text_rows = in.text.rows->rows, rows = text_rows + tokens->rows;
     tensor time = embed_time(w, in.time), angles = place_tokens(w.graph, &in);
-    stream text = {&TEXT, linear(in.text.rows, at(w, "context_embedder")),
+    stream text = {&FORM, .is_text = true, linear(in.text.rows, at(w, "context_embedder")),
                    rows_of(angles, 0, text_rows),
                    chunk(linear(time, at(w, "double_stream_modulation_txt.linear")), 2 * PARTS)};
     stream image = image_stream(w, tokens, rows_of(angles, text_rows, tokens->rows), time);
@@ -131,7 +73,7 @@ static tensor velocity(scope w, diffusion_inputs in) {
                      is_cached ? &cached : NULL);
 
     scope modulation = at(w, "single_stream_modulation.linear");
-    stream both = {NULL, join_rows(text.x, image.x), rows_of(angles, 0, rows),
+    stream both = {&FORM, .x = join_rows(text.x, image.x), rows_of(angles, 0, rows),
                    chunk(linear(time, modulation), PARTS)};
     cached.mod = chunk(linear(no_time, modulation), PARTS);
     for (int i = 0, n = count_of(w, "single_transformer_blocks"); i < n; i++) {
@@ -139,11 +81,7 @@ static tensor velocity(scope w, diffusion_inputs in) {
         projections c = is_cached ? single_block(block, &cached, NULL) : (projections){0};
         single_block(block, &both, is_cached ? &c : NULL);
     }
-
-    const tensor final_mod[] = {[SHIFT] = linear(time, at(w, "norm_out.shift")),
-                                [SCALE] = linear(time, at(w, "norm_out.scale"))};
-    return linear(modulated(rows_of(both.x, text_rows, in.tokens->rows), final_mod),
-                  at(w, "proj_out"));
+    return final_layer(w, &FORM, rows_of(both.x, text_rows, in.tokens->rows), time);
 }
 
 static conditioning condition(const encoders *e, const prompt *p) {

@@ -204,7 +204,7 @@ def test_encoder_of_the_wrong_width(files, refusal, folder, name, other, advice)
 OTHER_MODELS = {
     "T5": ("encoder", ["shared", "encoder.block.0.layer.0.SelfAttention.q"]),
     "CLIP": ("encoder", ["text_model.encoder.layers.0.self_attn.q_proj"]),
-    "FLUX.1": ("diffusion", ["img_in", "txt_in", "double_blocks.0.img_mod.lin"]),
+    "Chroma": ("diffusion", ["img_in", "txt_in", "distilled_guidance_layer.in_proj"]),
     "LoRA": ("diffusion", [f"diffusion_model.{LAYER}.lora_A", f"diffusion_model.{LAYER}.lora_B"]),
     "no network": ("vae", ["classifier"]),
 }

@@ -27,6 +27,7 @@ from programs import BUILD, CPU, F32_CPU, draw, pumice, read_picture, run, run_n
 EXACT, ROUNDED, INT8, MISTAKE = 3e-4, 0.03, 0.08, 0.1
 FLOOR_IN_8_BITS, F32_FLOOR = 39, 55  # dB
 
+DEEPER = replace(SMALL_DEV, double_blocks=2, single_blocks=2)
 STEP = Step(normal("latent", (16, 6, 10)), normal("text", (19, 64)), normal("summary", (64,)))
 # The second goes below the first, and the third beside both.
 EDIT = replace(
@@ -55,6 +56,11 @@ def files_of(tmp_path_factory):
     return write
 
 
+def skip_lower_tiers(device):
+    if device.is_slow or device.tier == "avx2":
+        pytest.skip("a lower tier runs a sample of the cases")
+
+
 # Each device is held to the same values.
 velocity, drawn = cache(flux1.velocity), cache(flux1.draw)
 
@@ -79,8 +85,8 @@ def check_step(measured):
 
 @pytest.mark.parametrize("planted", [False, True], ids=["ordinary", "planted"])
 def test_transformer(device, check_step, file_of, planted):
-    device.skip_if_software_unless(planted and device.tier == "matrix")
-    check_step(device, file_of(replace(SMALL_DEV, double_blocks=2, single_blocks=2), "F16", "", planted), EDIT)
+    device.skip_if_software_unless(planted and device.tier == "plain")
+    check_step(device, file_of(DEEPER, "F16", "", planted), EDIT)
 
 
 @pytest.mark.parametrize(
@@ -95,8 +101,7 @@ def test_transformer(device, check_step, file_of, planted):
     ],
 )
 def test_layouts(device, check_step, file_of, file_type, naming):
-    if device.is_slow or device.tier == "avx2":
-        pytest.skip("each weight type has its own tests on every tier")
+    skip_lower_tiers(device)
     check_step(device, file_of(SMALL_SCHNELL, file_type, naming), bound=INT8)
 
 
@@ -107,7 +112,7 @@ def test_references_may_each_have_a_plane(check_step, file_of):
 
 @pytest.mark.parametrize("planted", [False, True], ids=["ordinary", "planted"])
 def test_a_mistake_in_the_transformer_would_fail(file_of, planted):
-    file = file_of(replace(SMALL_DEV, double_blocks=2, single_blocks=2), "F16", "", planted)
+    file = file_of(DEEPER, "F16", "", planted)
     mistakes = {
         "prompt": {"text": normal("other", STEP.text.shape)},
         "summary": {"summary": normal("other", STEP.summary.shape)},
@@ -127,12 +132,26 @@ def test_a_mistake_in_the_transformer_would_fail(file_of, planted):
 # Pictures
 
 
+@pytest.mark.parametrize(("name", "rows"), [("flux1-schnell", 256), ("flux1-dev", 512)])
+def test_conditioning(files_of, measured, name, rows):
+    """CLIP takes the first 75 tokens, and BREAK is a word like any other."""
+    files, prompt = files_of(name), "A red fox BREAK in the snow at night, " * 12
+    with flux1.pipeline(files, is_schnell=False, edits=False) as built:
+        text, summary, _ = built.encode_prompt(prompt, max_sequence_length=rows)
+    wanted = np.vstack([text[0], summary])
+    others = [word for file in (files.clip_l, files.t5xxl, files.vae) for word in ("with", file.path)]
+    values = run_network(F32_CPU, files.diffusion.path, "condition", prompt, *others)
+    error = reference.relative_error(values.reshape(wanted.shape), wanted)
+    measured(f"{error:.1e}")
+    assert error < EXACT
+
+
 @pytest.mark.parametrize(
     ("name", "file_type", "planted"),
     [("flux1-schnell", "BF16", False), ("flux1-dev", "F16", True), ("flux1-schnell", "Q4_0", True)],
 )
 def test_picture(device, files_of, check, name, file_type, planted):
-    device.skip_if_software_unless(False, on_dot=file_type == "Q4_0")
+    skip_lower_tiers(device)
     files = files_of(name, file_type, planted)
     picture = draw(*files.flags(), *Request().flags(), device=device)
     check(picture, drawn(files, Request()), FLOOR_IN_8_BITS if file_type == "Q4_0" else 44)
@@ -142,6 +161,7 @@ def test_a_mistake_in_a_picture_would_fail(files_of):
     files = files_of("flux1-dev", "F16", True)
     wrong = [
         drawn(files, Request("a red fox in the snow")),
+        drawn(files, Request(), prompt_2="a red fox in the snow at night, " * 8),
         drawn(files, Request(steps=3)),
         drawn(files, Request(), guidance=2.5),
     ]
@@ -150,38 +170,43 @@ def test_a_mistake_in_a_picture_would_fail(files_of):
 
 
 @pytest.mark.parametrize(
-    ("name", "steps", "guidance"),
-    [("flux1-schnell", 4, 0), ("flux1-dev", 28, 3.5), ("flux1-kontext-dev", 28, 2.5)],
+    ("model", "name", "settings"),
+    [
+        ("flux1-schnell", "mine", "Steps: 4, CFG scale: 1.0"),
+        ("flux1-dev", "mine", "Steps: 28, CFG scale: 1.000000, Guidance: 3.5"),
+        ("flux1-dev", "FLUX.1-Kontext", "Steps: 28, CFG scale: 1.000000, Guidance: 2.5"),
+    ],
 )
-def test_published_defaults(files_of, check, name, steps, guidance):
-    files = files_of(name)
-    picture = draw(*files.flags(), "-p", Request.prompt, "-W", 32, "-H", 32, "--rng", "cpu")
-    check(picture, drawn(files, Request(width=32, steps=steps), guidance))
+def test_published_defaults(files_of, tmp_path, model, name, settings):
+    files, output = files_of(model), tmp_path / "out.png"
+    copy = shutil.copy(files.diffusion.path, tmp_path / f"{name}.safetensors")
+    flags = ["-p", "a cat", "-W", 16, "-H", 16, "-o", output, *CPU.flags()]
+    pumice("image", *files.flags(diffusion=copy), *flags)
+    with Image.open(output) as image:
+        assert settings in image.text["parameters"]
 
 
-def test_schnell_is_known_under_any_name(files_of, check, tmp_path):
-    files = files_of("flux1-schnell")
-    copy = shutil.copy(files.diffusion.path, tmp_path / "mine.safetensors")
-    check(draw(*files.flags(diffusion=copy), *Request().flags()), drawn(files, Request()))
-
-
-def test_guidance_negative_prompt_and_more_than_clip_takes(files_of, check):
+def test_guidance_and_a_negative_prompt(files_of, check):
     files = files_of("flux1-dev")
-    request = Request("a red fox in the snow at night, " * 12, "blurry", 160, 96, cfg=2.5)
+    request = Request(negative="blurry", width=96, height=64, cfg=2.5)
     picture = draw(*files.flags(), *request.flags(), "--guidance", 2, device=F32_CPU)
     check(picture, drawn(files, request, guidance=2), F32_FLOOR)
 
 
-def test_kontext(device, files_of, check, tmp_path):
-    if device.is_slow:
-        pytest.skip("too large for a slow device")
-    files, request, image = files_of("flux1-kontext-dev"), Request(), Image.fromarray(scene(70, 50))
-    image.save(tmp_path / "in.png")
-    editing = ["-r", tmp_path / "in.png", "--disable-auto-resize-ref-image"]
+@cache
+def edited(files):
+    request, image = Request(), Image.fromarray(scene(70, 50))
     area = request.width * request.height
-    wanted = flux1.draw(files, request, 2.5, image=image, max_area=area, _auto_resize=False)
-    check(draw(*files.flags(), *request.flags(), *editing, device=device), wanted)
-    assert reference.psnr(drawn(files, request, 2.5), wanted) < FLOOR_IN_8_BITS
+    return flux1.draw(files, request, image=image, max_area=area, _auto_resize=False)
+
+
+def test_kontext(device, files_of, check, tmp_path):
+    skip_lower_tiers(device)
+    files = files_of("flux1-dev", "F16", True)
+    Image.fromarray(scene(70, 50)).save(tmp_path / "in.png")
+    editing = ["-r", tmp_path / "in.png", "--disable-auto-resize-ref-image"]
+    check(draw(*files.flags(), *Request().flags(), *editing, device=device), edited(files))
+    assert reference.psnr(drawn(files, Request()), edited(files)) < FLOOR_IN_8_BITS
 
 
 @pytest.mark.parametrize(
@@ -189,7 +214,7 @@ def test_kontext(device, files_of, check, tmp_path):
 )
 def test_kontext_takes_the_nearest_trained_size(files_of, tmp_path, size, wanted):
     Image.fromarray(scene(*size)).save(tmp_path / "in.png")
-    flags = [*files_of("flux1-kontext-dev").flags(), *Request().flags(), *CPU.flags()]
+    flags = [*files_of("flux1-dev").flags(), *Request().flags(), *CPU.flags()]
     result = run(BUILD / "pumice", "image", *flags, "-r", tmp_path / "in.png", "--dry-run")
     assert result.returncode == 0 and f"becomes {wanted}" in result.stdout + result.stderr
 
@@ -242,9 +267,13 @@ def peer_picture(case):
 
 @pytest.mark.parametrize("case", flux1_peer.CASES)
 def test_peer(device, peer_cases, check, case):
-    if device.is_slow or device.tier == "avx2":
-        pytest.skip("the peer's CLIP and VAE encoder have their true size")
+    skip_lower_tiers(device)
     check(draw(*peer_cases[case], device=device), peer_picture(case), 50 if device.is_f32 else 44)
+
+
+def test_the_peer_would_notice_weights_left_out(peer_cases):
+    flags = [word.replace(":4)", ":1)") for word in peer_cases["weights"]]
+    assert reference.psnr(draw(*flags), peer_picture("weights")) < FLOOR_IN_8_BITS
 
 
 def test_no_peer_case_passes_for_another():
@@ -285,7 +314,7 @@ def test_true_size(tmp_path, network, tensor_count, parameters, file_type, namin
 
 
 def test_the_usual_command_fits_at_true_size(device, tmp_path, monkeypatch):
-    device.skip_if_software_unless(device.tier == "plain")
+    skip_lower_tiers(device)
     monkeypatch.chdir(tmp_path)
     write_gguf(tmp_path / COMMAND[1], hollow(SCHNELL, "Q6_K", "native"), {})
     for name, network in zip(COMMAND[3:8:2], [CLIP_L, T5_XXL, Autoencoder()], strict=True):
@@ -294,8 +323,7 @@ def test_the_usual_command_fits_at_true_size(device, tmp_path, monkeypatch):
 
 
 def test_the_usual_command_draws(device, files_of, check, monkeypatch):
-    if device.is_slow or device.tier == "avx2" or device.is_f32:
-        pytest.skip("too large for a slow device")
+    skip_lower_tiers(device)
     files = files_of("flux1-schnell-Q6_K", "Q6_K")
     monkeypatch.chdir(files.vae.path.parent)
     side = 512 if device.backend == "vulkan" else 128

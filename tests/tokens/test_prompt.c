@@ -222,6 +222,41 @@ static void weights_keep_the_scale(void **state) {
     }
 }
 
+// One letter for each token: 'a' is the word "a", 'h' the same at a weight of 2, '?' any other
+// word, and '.' NO_TOKEN.
+static void breaks_fill_their_chunk(void **state) {
+    (void)state;
+    enum { CHUNK = 3, WORD_A = 320 };
+    static const struct {
+        const char *prompt, *tokens;
+        bool is_literal;
+    } cases[] = {
+        {"a BREAK a", "a..a", false},        {"BREAK a a a BREAK BREAK a BREAK", "aaaa", false},
+        {"a,BREAK\na", "a?.a", false},       {"(a BREAK a:2) a", "h..ha", false},
+        {"a break a_BREAK", "a?a??", false}, {"a BREAKS a", "a?a", false},
+        {"a BREAK a", "a?a", true},
+    };
+    error err = {0};
+    tokenizer *clip = tokenizer_open(NULL, &(network){.role = ROLE_CLIP_L}, &err);
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        prompt_tokens got =
+            prompt_tokenize_chunks(clip, cases[i].prompt, cases[i].is_literal, CHUNK, &err);
+        char letters[16] = "";
+        for (int j = 0; j < MIN(got.count, (int)sizeof letters - 1); j++)
+            letters[j] = (char)(got.ids[j] == NO_TOKEN ? '.'
+                                : got.ids[j] != WORD_A ? '?'
+                                : got.weights[j] == 2  ? 'h'
+                                                       : 'a');
+        prompt_tokens_free(&got);
+        assert_string_equal(letters, cases[i].tokens);
+    }
+
+    // The filling counts towards the limit.
+    prompt_tokenize_chunks(clip, "a BREAK a", false, PUMICE_MAX_PROMPT_TOKENS, &err);
+    tokenizer_close(clip);
+    assert_non_null(strstr(err.message, "the limit is"));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(brackets_weigh_their_text),
@@ -231,6 +266,7 @@ int main(void) {
         cmocka_unit_test(random_markup_loses_no_text_and_stays_finite),
         cmocka_unit_test(limits_are_exact),
         cmocka_unit_test(weights_keep_the_scale),
+        cmocka_unit_test(breaks_fill_their_chunk),
     };
     return cmocka_run_group_tests(tests, open_tokenizer, close_tokenizer);
 }
