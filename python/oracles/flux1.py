@@ -116,7 +116,9 @@ class Flux1Files:
         """For `pumice image` and sd-cli, with `others` in place of the files of those names."""
         paths = {role: file.path for role, file in vars(self).items()} | others
         flags = {"diffusion": "--diffusion-model"}
-        return [w for role, path in paths.items() for w in (flags.get(role, f"--{role}"), str(path))]
+        return [
+            w for role, path in paths.items() for w in (flags.get(role, f"--{role}"), str(path))
+        ]
 
 
 def write_small_files(

@@ -66,7 +66,9 @@ def write_vae(path: Path) -> None:
 def write_cases(folder: Path) -> Cases:
     for name, network in {SCHNELL: SMALL_SCHNELL, MERGE: SMALL_DEV}.items():
         stem = folder / name.removesuffix(".safetensors")
-        write_network(stem, replace(network, text_width=T5.width, summary_width=CLIP_L.width), "F32")
+        write_network(
+            stem, replace(network, text_width=T5.width, summary_width=CLIP_L.width), "F32"
+        )
     write_safetensors(folder / "t5xxl.safetensors", repeating(T5, "F32"))
     write_safetensors(folder / "clip_l.safetensors", repeating(CLIP_L, "F16"))
     write_vae(folder / "ae.safetensors")

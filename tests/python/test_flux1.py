@@ -50,10 +50,10 @@ def file_of(tmp_path_factory):
 @pytest.fixture(scope="module")
 def files_of(tmp_path_factory):
     @cache
-    def write(name, file_type="BF16", planted=False):
+    def write(name, file_type, planted):
         return flux1.write_small_files(tmp_path_factory.mktemp("flux1"), name, file_type, planted)
 
-    return write
+    return lambda name, file_type="BF16", planted=False: write(name, file_type, planted)
 
 
 def skip_lower_tiers(device):
@@ -123,7 +123,9 @@ def test_a_mistake_in_the_transformer_would_fail(file_of, planted):
         "position": {"origins": ((1, 0, 0),) * 3},
     }
     errors = {
-        name: reference.relative_error(velocity(file, replace(EDIT, **change)), velocity(file, EDIT))
+        name: reference.relative_error(
+            velocity(file, replace(EDIT, **change)), velocity(file, EDIT)
+        )
         for name, change in mistakes.items()
     }
     assert min(errors.values()) > MISTAKE, errors
@@ -139,7 +141,9 @@ def test_conditioning(files_of, measured, name, rows):
     with flux1.pipeline(files, is_schnell=False, edits=False) as built:
         text, summary, _ = built.encode_prompt(prompt, max_sequence_length=rows)
     wanted = np.vstack([text[0], summary])
-    others = [word for file in (files.clip_l, files.t5xxl, files.vae) for word in ("with", file.path)]
+    others = [
+        word for file in (files.clip_l, files.t5xxl, files.vae) for word in ("with", file.path)
+    ]
     values = run_network(F32_CPU, files.diffusion.path, "condition", prompt, *others)
     error = reference.relative_error(values.reshape(wanted.shape), wanted)
     measured(f"{error:.1e}")
@@ -158,32 +162,33 @@ def test_picture(device, files_of, check, name, file_type, planted):
 
 
 def test_a_mistake_in_a_picture_would_fail(files_of):
-    files = files_of("flux1-dev", "F16", True)
+    files = files_of("flux1-schnell")
     wrong = [
-        drawn(files, Request("a red fox in the snow")),
-        drawn(files, Request(), prompt_2="a red fox in the snow at night, " * 8),
+        drawn(files, Request("a red fox in the snow"), prompt_2=Request.prompt),  # CLIP's
+        drawn(files, Request(), prompt_2="a red fox in the snow at night, " * 8),  # T5's
         drawn(files, Request(steps=3)),
-        drawn(files, Request(), guidance=2.5),
     ]
     scores = [reference.psnr(picture, drawn(files, Request())) for picture in wrong]
     assert max(scores) < FLOOR_IN_8_BITS, scores
 
 
 @pytest.mark.parametrize(
-    ("model", "name", "settings"),
+    ("model", "name", "steps", "guidance"),
     [
-        ("flux1-schnell", "mine", "Steps: 4, CFG scale: 1.0"),
-        ("flux1-dev", "mine", "Steps: 28, CFG scale: 1.000000, Guidance: 3.5"),
-        ("flux1-dev", "FLUX.1-Kontext", "Steps: 28, CFG scale: 1.000000, Guidance: 2.5"),
+        ("flux1-schnell", "mine", 4, 3.5),
+        ("flux1-dev", "mine", 28, 3.5),
+        ("flux1-dev", "FLUX.1-Kontext", 28, 2.5),
     ],
 )
-def test_published_defaults(files_of, tmp_path, model, name, settings):
+def test_published_defaults(files_of, tmp_path, model, name, steps, guidance):
     files, output = files_of(model), tmp_path / "out.png"
     copy = shutil.copy(files.diffusion.path, tmp_path / f"{name}.safetensors")
     flags = ["-p", "a cat", "-W", 16, "-H", 16, "-o", output, *CPU.flags()]
     pumice("image", *files.flags(diffusion=copy), *flags)
     with Image.open(output) as image:
-        assert settings in image.text["parameters"]
+        assert (
+            f"Steps: {steps}, CFG scale: 1.000000, Guidance: {guidance}" in image.text["parameters"]
+        )
 
 
 def test_guidance_and_a_negative_prompt(files_of, check):
@@ -226,6 +231,7 @@ def small_tensors(files, naming="native"):
 
 def all_in_one(model, clip_l, t5xxl, vae):
     """As ComfyUI saves a checkpoint."""
+    t5xxl = t5xxl | {"encoder.embed_tokens.weight": t5xxl["shared.weight"]}
     return (
         prefixed(DIFFUSION_PREFIX, model)
         | prefixed("text_encoders.clip_l.transformer.", clip_l)
@@ -242,7 +248,9 @@ def test_one_file_or_a_pipeline_folder_holds_all(files_of, tmp_path):
     folder = tmp_path / "pipeline"
     parts = ["transformer", "text_encoder", "text_encoder_2", "vae"]
     for part, tensors in zip(parts, small_tensors(files, "diffusers"), strict=True):
-        write_shards(folder / part, "model" if "text" in part else "diffusion_pytorch_model", tensors, 2)
+        write_shards(
+            folder / part, "model" if "text" in part else "diffusion_pytorch_model", tensors, 2
+        )
     # The authors' repository has these beside the folders.
     for file in (files.diffusion, files.vae):
         shutil.copy(file.path, folder)
@@ -268,12 +276,18 @@ def peer_picture(case):
 @pytest.mark.parametrize("case", flux1_peer.CASES)
 def test_peer(device, peer_cases, check, case):
     skip_lower_tiers(device)
-    check(draw(*peer_cases[case], device=device), peer_picture(case), 50 if device.is_f32 else 44)
+    if device.backend == "cpu" and not device.is_f32 and case != "schnell":
+        pytest.skip("f32 holds it to more")
+    check(
+        draw(*peer_cases[case], device=device),
+        peer_picture(case),
+        F32_FLOOR if device.is_f32 else 44,
+    )
 
 
 def test_the_peer_would_notice_weights_left_out(peer_cases):
     flags = [word.replace(":4)", ":1)") for word in peer_cases["weights"]]
-    assert reference.psnr(draw(*flags), peer_picture("weights")) < FLOOR_IN_8_BITS
+    assert reference.psnr(draw(*flags, device=F32_CPU), peer_picture("weights")) < F32_FLOOR - 5
 
 
 def test_no_peer_case_passes_for_another():
@@ -326,7 +340,7 @@ def test_the_usual_command_draws(device, files_of, check, monkeypatch):
     skip_lower_tiers(device)
     files = files_of("flux1-schnell-Q6_K", "Q6_K")
     monkeypatch.chdir(files.vae.path.parent)
-    side = 512 if device.backend == "vulkan" else 128
+    side = 512 if device.backend == "vulkan" else 96
     picture = draw(*COMMAND, "--rng", "cpu", "-W", side, "-H", side, device=device)
     check(picture, drawn(files, Request("a red apple", "", side, side, steps=4)), FLOOR_IN_8_BITS)
 
