@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -47,6 +48,8 @@ QWEN_IMAGE: Rules = [
     (r"downsampler", "downsamples.2"),
 ]
 
+DISTRIBUTIONS = ((r"gamma", 1.0, 0.2), (r"bias", 0.0, 0.1), (r"to_qkv", 0.0, 1.4))
+
 
 @dataclass(frozen=True)
 class WanAutoencoder(Network):
@@ -55,10 +58,8 @@ class WanAutoencoder(Network):
     kind = "wan"
     namings: ClassVar = {"native": WAN, "diffusers": []}
     # Of a kernel's three frames only the last sees the picture.
-    distributions: ClassVar = (
-        (r"gamma", 1.0, 0.2),
-        (r"bias", 0.0, 0.1),
-        (r"to_qkv", 0.0, 1.4),
+    distributions: ClassVar[Sequence[tuple[str, float, float]]] = (
+        *DISTRIBUTIONS,
         (r"post_quant_conv", 0.0, 0.45),
         (r"decoder\.conv_out", 0.0, 0.55 * math.sqrt(3)),
         (r"conv(\d|_in|_out)", 0.0, math.sqrt(3)),
@@ -79,10 +80,7 @@ class QwenImageAutoencoder(WanAutoencoder):
     decoder_width: int = 144
 
     namings: ClassVar = {"native": QWEN_IMAGE, "diffusers": []}
-    distributions: ClassVar = (
-        *WanAutoencoder.distributions[:3],
-        (r"post_quant_conv", 0.0, 0.25),
-    )
+    distributions = (*DISTRIBUTIONS, (r"post_quant_conv", 0.0, 0.25))
 
     def module(self) -> Any:
         return AutoencoderKLQwenImage21(base_dim=self.width, decoder_base_dim=self.decoder_width)
