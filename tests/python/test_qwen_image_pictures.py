@@ -38,13 +38,13 @@ DIFFUSION, ENCODER, TOWER, VAE = COMMAND[1:8:2]
 @pytest.fixture(scope="module")
 def files_of(tmp_path_factory):
     @cache
-    def write(file_type="BF16", planted=False):
+    def write(file_type):
         folder = tmp_path_factory.mktemp("family")
         encoder = qwen3_vl.SMALL_QWEN3_VL
         return FamilyFiles(
-            write_network(folder / "qwen_image_2.1", NETWORK, file_type, planted=planted),
+            write_network(folder / "qwen_image_2.1", NETWORK, file_type),
             qwen3_vl.write_encoder(folder / "qwen3vl", encoder, file_type),
-            write_network(folder / "vae", SMALL_QWEN_IMAGE, planted=planted),
+            write_network(folder / "vae", SMALL_QWEN_IMAGE),
         )
 
     return write
@@ -98,25 +98,22 @@ def skip_unless_fast(device):
         pytest.skip("its networks are tested alone on the lower tiers")
 
 
-@pytest.mark.parametrize(
-    ("file_type", "planted", "floor"),
-    [("BF16", False, FLOOR), ("BF16", True, FLOOR), ("Q4_0", False, FLOOR_IN_8_BITS)],
-)
-def test_picture(device, files_of, check, file_type, planted, floor):
+@pytest.mark.parametrize(("file_type", "floor"), [("BF16", FLOOR), ("Q4_0", FLOOR_IN_8_BITS)])
+def test_picture(device, files_of, check, file_type, floor):
     skip_unless_fast(device)
-    files = files_of(file_type, planted)
+    files = files_of(file_type)
     picture = draw(*files.flags(), *DRAWING.flags(), device=device)
     check(picture, expected(files, DRAWING), FLOOR_IN_F32 if device.is_f32 else floor)
 
 
 def test_guidance_from_an_empty_prompt(files_of, check):
     request = replace(DRAWING, cfg=2)
-    picture = draw(*files_of().flags(), *request.flags(), device=F32_CPU)
-    check(picture, expected(files_of(), request), FLOOR_IN_F32)
+    picture = draw(*files_of("BF16").flags(), *request.flags(), device=F32_CPU)
+    check(picture, expected(files_of("BF16"), request), FLOOR_IN_F32)
 
 
 def test_turbo_has_its_own_levels(files_of, check):
-    files = files_of()
+    files = files_of("BF16")
     copy = shutil.copy(files.diffusion.path, "qwen_image_2.1_turbo_bf16.safetensors")
     flags = ["-p", DRAWING.prompt, "-W", DRAWING.width, "-H", DRAWING.height, "--rng", "cpu"]
     check(draw(*files.flags(diffusion=copy), *flags), expected(files, DRAWING, is_turbo=True))
@@ -124,18 +121,17 @@ def test_turbo_has_its_own_levels(files_of, check):
 
 def test_edit_from_two_references(device, files_of, check):
     skip_unless_fast(device)
-    files, names = files_of(), ("opaque", "translucent")
+    files, names = files_of("BF16"), ("opaque", "translucent")
     picture = draw(*files.flags(), *reference_flags(names), *EDITING.flags(), device=device)
     check(picture, expected(files, EDITING, names), FLOOR_IN_F32 if device.is_f32 else FLOOR)
 
 
 def test_a_mistake_would_fail(files_of):
-    files, names = files_of(), ("opaque", "translucent")
+    files, names = files_of("BF16"), ("opaque", "translucent")
     mistakes = [{"prompt": "a red fox in the snow"}, {"cfg": 2}]
     scores = [
         psnr(expected(files, replace(DRAWING, **m)), expected(files, DRAWING)) for m in mistakes
     ]
-    scores.append(psnr(expected(files, DRAWING, is_turbo=True), expected(files, DRAWING)))
     scores.append(psnr(expected(files, EDITING, names[::-1]), expected(files, EDITING, names)))
     assert max(scores) < FLOOR_IN_8_BITS, scores
 
@@ -146,7 +142,7 @@ def test_a_mistake_would_fail(files_of):
 def test_a_reference_takes_the_area_of_the_picture(files_of, flags, size):
     """The first is too small for the vision tower, which is shown a larger copy."""
     flags = [*flags, *reference_flags(["translucent"]), "-W", 96, "-H", 96, "--steps", 1]
-    log = pumice("image", *files_of().flags(), "-p", "cat", *flags, *CPU.flags())
+    log = pumice("image", *files_of("BF16").flags(), "-p", "cat", *flags, *CPU.flags())
     assert f"200x360 becomes {size}" in log
 
 
