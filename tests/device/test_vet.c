@@ -12,6 +12,7 @@
 #include <cmocka.h>
 #undef fail
 
+#include "base/float16.h"
 #include "device/vet.h"
 
 typedef enum {
@@ -41,13 +42,20 @@ static program *record(device *dev, const step *steps, size_t count, error *err)
     return cpu_backend.record(dev, steps, count, err);
 }
 
+static void spoil_value(const matrix *m, int row, int col, float factor, float shift) {
+    uint8_t *bytes = (uint8_t *)(uintptr_t)m->at + row * m->stride + type_bytes(m->type, col);
+    float value;
+    value_types[m->type].decode(bytes, &value, 1);
+    value = value * factor + shift;
+    uint16_t narrow = to_bf16(value);
+    memcpy(bytes, m->type == TYPE_BF16 ? (void *)&narrow : &value, (size_t)type_bytes(m->type, 1));
+}
+
 static void spoil(const matrix *m) {
-    float *values = (float *)(uintptr_t)m->at;
-    float *last = values + (m->rows - 1) * m->stride / sizeof(float) + m->cols - 1;
     if (current == ONE_NAN || current == ONE_WRONG)
-        *last = current == ONE_NAN ? NAN : 2 * *last + 5;
-    for (float *v = values; current == ALL_A_LITTLE_WRONG && v <= last; v++)
-        *v *= 1.1F;
+        spoil_value(m, m->rows - 1, m->cols - 1, 2, current == ONE_NAN ? NAN : 5);
+    for (int i = 0; current == ALL_A_LITTLE_WRONG && i < m->rows * m->cols; i++)
+        spoil_value(m, i / m->cols, i % m->cols, 1.1F, 0);
 }
 
 static void run(device *dev, program *steps, double *seconds, error *err) {
