@@ -133,7 +133,12 @@ typedef struct {
     bool rounds_to_bf16;       // F32 operands, by itself
     bool folds_terms;          // see product_term
     value_type term_operand;
+    bool has_bf16_values; // attention's v, which then needs no scale
 } kernel;
+
+static inline value_type value_operand(const kernel *k) {
+    return k->has_bf16_values ? TYPE_BF16 : k->operand;
+}
 
 typedef struct {
     op_kind op;

@@ -91,6 +91,8 @@ static void attention(const order *o, step *s) {
     scaled_matrix v = operand(o, o->rows, WIDTH, 1);
     s->attention =
         (attention_step){v.values, v.values, v, floats(o->rows, WIDTH), .head_size = HEAD};
+    if (o->k->has_bf16_values)
+        s->attention.v = (scaled_matrix){.values = activation_matrix(0, TYPE_BF16, o->rows, WIDTH)};
 }
 
 static void statistics(const order *o, step *s) {

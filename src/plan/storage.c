@@ -15,8 +15,9 @@ reading operand_reading(const analysis *a, tensor t, int index) {
     tensor source = operands[index];
     if (p->kernel->operand == TYPE_I8)
         return (reading){source, FORMAT_I8};
-    if (p->kernel->operand != TYPE_F16)
-        return (reading){source, plain_format(p->kernel->operand)};
+    value_type type = index == 2 ? value_operand(p->kernel) : p->kernel->operand;
+    if (type != TYPE_F16)
+        return (reading){source, plain_format(type)};
     bool is_query_or_key = t->kind == NODE_ATTENTION && index < 2;
     if ((source->is_normalised && !p->kernel->sums_in_f16) || is_query_or_key)
         return (reading){source, FORMAT_F16};

@@ -53,13 +53,14 @@ static void add_attention(check *t, attention_case c, int choice) {
     value_type type = t->kernel->operand;
     shape queries = {type, c.queries, c.heads * c.head_size, c.layout};
     shape keys = {type, c.keys, c.key_heads * c.head_size, c.layout};
-    bool has_scale = c.has_scale && (!is_narrow(t) || type == TYPE_F16);
+    bool has_scale = c.has_scale && (!is_narrow(t) || value_operand(t->kernel) == TYPE_F16);
 
     attention_step a = {.head_size = c.head_size, .is_causal = c.is_causal};
     a.scale = 1 / sqrtf((float)c.head_size);
     a.q = random_matrix(t, queries, 0, c.scores == SHARP ? 12 : 1.5F);
     a.k = random_matrix(t, keys, 0, 1);
     keys.layout = PADDED;
+    keys.type = value_operand(t->kernel);
     a.v.values = random_matrix(t, keys, 0, has_scale ? 3000 : 1);
     a.v.scale = random_scale(t, has_scale ? ONE_SCALE : NO_SCALE, 1, 100);
     queries.type = activation_type(t, has_scale ? choice % 2 : choice);

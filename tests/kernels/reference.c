@@ -186,7 +186,8 @@ static void softmax(expectation *scores, int count) {
     }
 }
 
-static void expect_head(const step *s, int row, int head, expectation *p, expectation *want) {
+static void expect_head(const check *t, const step *s, int row, int head, expectation *p,
+                        expectation *want) {
     const attention_step *a = &s->attention;
     int size = a->head_size, shared = head / (a->q.cols / a->k.cols) * size;
     int keys = a->is_causal ? MIN(row + 1, a->k.rows) : a->k.rows;
@@ -199,18 +200,20 @@ static void expect_head(const step *s, int row, int head, expectation *p, expect
     }
     softmax(p, keys);
 
-    // Probabilities are rounded to the operand type, in which the smallest vanish.
-    double roundoff = unit_roundoff(s->kernel->rounds_to_bf16 ? TYPE_BF16 : s->kernel->operand);
-    double vanishing = s->kernel->operand == TYPE_F16 ? 0x1p-24 : 0;
+    // Probabilities are rounded to the values' type, in which the smallest vanish.
+    double roundoff = unit_roundoff(s->kernel->rounds_to_bf16 ? TYPE_BF16 : a->v.values.type);
+    double vanishing = a->v.values.type == TYPE_F16 ? 0x1p-24 : 0;
     for (int i = 0; i < size; i++) {
-        double sum = 0, tolerance = 0, squares = 0;
+        double sum = 0, tolerance = 0, squares = 0, magnitudes = 0;
         for (int key = 0; key < keys; key++) {
             double value = row_of(&a->v.values, key)[shared + i], term = p[key].value * value;
             sum += term;
             squares += term * term;
+            magnitudes += fabs(term);
             tolerance += (p[key].tolerance + fmin(p[key].value, vanishing)) * fabs(value);
         }
-        tolerance += roundoff * (4 * sqrt(squares) + fabs(sum));
+        // Timed keys repeat, and so do their errors.
+        tolerance += roundoff * ((t->is_timing ? magnitudes : 4 * sqrt(squares)) + fabs(sum));
         want[head * size + i] = times((expectation){sum, tolerance, false}, scale_of(&a->v, 0));
     }
 }
@@ -220,7 +223,7 @@ static void expect_attention(check *t, const step *s, int row, int first, int la
     int size = s->attention.head_size;
     expectation *probabilities = NEW(expectation, s->attention.k.rows, &t->err);
     for (int head = first / size; probabilities && head * size < last; head++)
-        expect_head(s, row, head, probabilities, want);
+        expect_head(t, s, row, head, probabilities, want);
     free(probabilities);
 }
 

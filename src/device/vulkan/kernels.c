@@ -2,6 +2,7 @@
 #include "device/vulkan/launch.h"
 #include "shader_list.h"
 
+enum { MATRIX2_BF16 = CAN_MATRIX2 | CAN_MATRIX_BF16 };
 enum { ANY_MATRIX = CAN_MATRIX_F16 | CAN_MATRIX_BF16 | CAN_MATRIX_I8 };
 enum { MATRIX_ATTENTION = CAN_MATRIX_F16 | CAN_MATRIX_F16_SUMS };
 
@@ -10,6 +11,7 @@ enum { MATRIX_ATTENTION = CAN_MATRIX_F16 | CAN_MATRIX_F16_SUMS };
     {{.name = (title), .op = (operation), .operand = (type), .is_8_bit = (type) == TYPE_I8,        \
       .is_variant = (variant), .sums_in_f16 = (int)(needs) == CAN_HALF,                            \
       .folds_terms = (operation) == OP_PRODUCT && (needs) & ANY_MATRIX,                            \
+      .has_bf16_values = (operation) == OP_ATTENTION && (needs) & CAN_MATRIX_BF16,                 \
       .term_operand = (needs) & CAN_MATRIX_BF16 ? TYPE_BF16 : TYPE_F16},                           \
      needs, &code##_shader, launch_##launcher, accepts, down, across, NULL}
 #define KERNEL(...) TILED(false, __VA_ARGS__)
@@ -66,6 +68,7 @@ static const gpu_kernel kernels[] = {
     MATRIX_CONVOLUTIONS("convolution_matrix_bf16", TYPE_BF16, CAN_MATRIX_BF16, product_matrix_bf16),
     MATRIX_CONVOLUTIONS("convolution_matrix_f16",  TYPE_F16,  CAN_MATRIX_F16,  product_matrix),
     KERNEL ("convolution_plain",        OP_CONVOLUTION, TYPE_BF16, 0,                product_plain,       plain_product,     NULL,                   2, 2),
+    KERNEL ("attention_matrix2_bf16",   OP_ATTENTION,   TYPE_F16,  MATRIX2_BF16,     attention_matrix2_bf16, matrix_attention, NULL,                 8, 4),
     KERNEL ("attention_matrix2",        OP_ATTENTION,   TYPE_F16,  CAN_MATRIX2,      attention_matrix2,   matrix_attention,  NULL,                   8, 4),
     KERNEL ("attention_matrix",         OP_ATTENTION,   TYPE_F16,  MATRIX_ATTENTION, attention_matrix,    matrix_attention,  NULL,                   8, 2),
     KERNEL ("attention_plain",          OP_ATTENTION,   TYPE_BF16, 0,                attention_plain,     plain_attention,   NULL,                   2, 1),

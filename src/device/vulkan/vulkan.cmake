@@ -83,6 +83,8 @@ add_shader(attention_matrix attention_matrix MATRIX)
 add_shader(product_matrix_bf16 product_matrix BF16 -DOPERAND_BF16)
 add_shader(product_matrix_i8_bf16 product_matrix BF16 -DOPERAND_I8 -DTERMS_BF16)
 add_shader(attention_matrix2 attention_matrix MATRIX2 -DMATRIX2)
+math(EXPR HAS_MATRIX2_BF16_SHADERS "${HAS_MATRIX2_SHADERS} & ${HAS_BF16_SHADERS}")
+add_shader(attention_matrix2_bf16 attention_matrix MATRIX2_BF16 -DMATRIX2 -DVALUES_BF16)
 include("${shader_folder}/experts.cmake")
 include("${shader_folder}/sequences.cmake")
 

@@ -2,10 +2,18 @@
 // Attention on KHR cooperative matrices, from F16 operands. A fragment's layout is hidden, so a
 // row's maximum costs a trip through shared memory. It is therefore updated only when a score passes
 // it by more than HEADROOM, which after the first keys is rare. With MATRIX2, sums become an
-// operand without such a trip.
+// operand without such a trip, and with VALUES_BF16 the values and their shares are BF16.
+//
+// With a second index on the arrays of fragments, NVIDIA's compiler made this five times slower.
 #extension GL_KHR_shader_subgroup_vote : require
 #ifdef MATRIX2
 #extension GL_NV_cooperative_matrix2 : require
+#endif
+#ifdef VALUES_BF16
+#extension GL_EXT_bfloat16 : require
+#define value_number bfloat16_t
+#else
+#define value_number float16_t
 #endif
 #include "common.glsl"
 #include "fragments.glsl"
@@ -14,6 +22,9 @@
 #else
 #include "attention.glsl"
 #endif
+
+#define Shares coopmat<value_number, gl_ScopeSubgroup, M, K, gl_MatrixUseA>
+#define Values coopmat<value_number, gl_ScopeSubgroup, K, N, gl_MatrixUseB>
 
 const float HEADROOM = 8; // powers of two
 
@@ -198,10 +209,20 @@ void keep_headroom() {
         sums[d] *= fade;
 }
 
+// NVIDIA's conversion to BF16 truncates, which would shrink every result by 0.3%. The limit keeps a
+// NaN from carrying into the sign.
+float as_share(float weight) {
+#ifdef VALUES_BF16
+    return uintBitsToFloat((min(floatBitsToUint(weight), 0x7FC00000u) + 0x8000u) & 0xFFFF0000u);
+#else
+    return weight;
+#endif
+}
+
 void add_values() {
     [[unroll]] for (uint j = 0; j < TILE_KEYS / N; j++) {
         [[unroll]] for (int e = 0; e < highest.length(); e++)
-            scores[j][e] = exp2(fma(scores[j][e], scale, -highest[e]));
+            scores[j][e] = as_share(exp2(fma(scores[j][e], scale, -highest[e])));
         totals += scores[j];
 #ifndef MATRIX2
         coopMatStore(coopmat<operand, gl_ScopeSubgroup, M, N, gl_MatrixUseAccumulator>(scores[j]), scratch,
@@ -212,13 +233,13 @@ void add_values() {
     }
     [[unroll]] for (uint j = 0; j < TILE_KEYS / K; j++) {
 #ifdef MATRIX2
-        Left shares = Left(scores[j]);
+        Shares shares = Shares(scores[j]);
 #else
-        Left shares;
+        Shares shares;
         coopMatLoad(shares, scratch, scratch_at(0, j * K / 8), SCRATCH_STRIDE, BY_ROWS);
 #endif
         [[unroll]] for (uint d = 0; d < VALUE_SIZE / N; d++) {
-            Right value;
+            Values value;
             coopMatLoad(value, value_tile, j * K * VALUE_STRIDE + d * N / 8, VALUE_STRIDE, BY_ROWS);
             sums[d] = coopMatMulAdd(shares, value, sums[d]);
         }
