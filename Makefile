@@ -16,7 +16,7 @@ run: all
 	@echo '    build/pumice image --model klein-4b -W 1024 -H 1024 -p "a lovely cat"'
 
 # Two stages run at a time, in this order: the longest first, so that neither core waits at the end.
-STAGES = release python-tools vulkan pytest_vulkan pytest sanitize lint lanes faults neon fuzz format
+STAGES = release python-tools pytest vulkan pytest_vulkan sanitize faults lint neon fuzz lanes format
 
 test:
 	@scripts/setup.sh test-c

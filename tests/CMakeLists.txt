@@ -43,6 +43,11 @@ file(GLOB check_sources CONFIGURE_DEPENDS kernels/*.c)
 if(check_sources)
     add_executable(check_kernels ${check_sources})
     target_link_libraries(check_kernels PRIVATE pumice_device)
+    if(PUMICE_SANITIZE)
+        # Instrumented, the references would take longer than the kernels that they check.
+        list(FILTER check_sources INCLUDE REGEX "/(reference[^/]*|samples|verify)\\.c$")
+        set_source_files_properties(${check_sources} PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")
+    endif()
 endif()
 
 if(PUMICE_VULKAN)
