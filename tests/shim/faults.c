@@ -83,20 +83,25 @@ VkResult next_call(call_kind kind, logical_device *d) {
     return f->kind->result;
 }
 
-// The build leaves each shader's words in a file of its name, as a C initialiser. Only the
-// functions are compared, since pumice may have written its constants into what comes before them.
+// The build leaves each shader's words in a file of its name, as a C initialiser. pumice may have
+// frozen the code, which leaves its header and the start of its functions as they were.
 static bool is_shader(const char *name, int length, const VkShaderModuleCreateInfo *code) {
+    enum { HEADER = 5, COMPARED = 16 };
     char path[4096], word[16];
     snprintf(path, sizeof path, "%s/%.*s.inc", SHADER_FOLDER, length, name);
     FILE *file = fopen(path, "r");
     if (!file)
         shim_stop("there is no shader called \"%.*s\"", length, name);
-    size_t count = code->codeSize / sizeof *code->pCode;
-    size_t start = first_function(code->pCode), at = start;
-    while (at < count && fscanf(file, "%*[{, \n]%15[0-9a-fx]", word) == 1)
-        at = strtoul(word, NULL, 16) == code->pCode[at] ? at + 1 : start;
+    size_t start = first_function(code->pCode), same = 0;
+    while (same < HEADER + COMPARED && fscanf(file, "%*[{, \n]%15[0-9a-fx]", word) == 1)
+        if (strtoul(word, NULL, 16) == code->pCode[same < HEADER ? same : start + same - HEADER])
+            same++;
+        else if (same < HEADER)
+            break;
+        else
+            same = HEADER;
     fclose(file);
-    return at == count;
+    return same == HEADER + COMPARED;
 }
 
 bool names_shader(const char *variable, const VkShaderModuleCreateInfo *code) {
