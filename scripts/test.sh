@@ -89,7 +89,9 @@ stage_vulkan() {
     for test in plan_precision device_kernel_choice engine_placement; do
         validated "$PUMICE_BUILD/test_$test"
     done
-    PUMICE_TEST_TIER=plain validated "$PUMICE_BUILD/test_plan_fit"
+    for test in fit images; do
+        PUMICE_TEST_TIER=plain validated "$PUMICE_BUILD/test_plan_$test"
+    done
     for test in fetch runtime; do
         validated "$PUMICE_BUILD/test_device_$test"
         PUMICE_SHIM_DEVICES=rx6950xt validated "$PUMICE_BUILD/test_device_$test"
