@@ -143,8 +143,8 @@ double step_flops(const step *s) {
     case OP_PRODUCT:
     case OP_MATVEC:
         return 2.0 * p->out.rows *
-               (values_in(&p->w) + values_in(&p->up) + values_in(&p->term.w) +
-                values_in(&p->up_term.w));
+               ((double)p->x.values.cols * (p->w.values.rows + p->up.values.rows) +
+                values_in(&p->term.w) + values_in(&p->up_term.w));
     case OP_MERGE:
         return 2.0 * values_in(&s->merge.in) *
                (s->merge.c.rows ? s->merge.a.cols + s->merge.c.cols : 0);

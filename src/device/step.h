@@ -131,6 +131,7 @@ typedef struct {
     bool is_variant;           // another tiling of the row before it, which gives the same bytes
     bool sums_in_f16;          // in short runs; both operands must then be fitted under a scale
     bool rounds_to_bf16;       // F32 operands, by itself
+    bool narrows_f16;          // w may be F16, which it rounds to BF16
     bool folds_terms;          // see product_term
     value_type term_operand;
     bool has_bf16_values; // attention's v, which then needs no scale

@@ -72,7 +72,7 @@ static void merge(const order *o, step *s) {
                             right,
                             left,
                             right,
-                            .out = activation_matrix(0, TYPE_BF16, o->rows, WIDTH)};
+                            .out = activation_matrix(0, o->narrow, o->rows, WIDTH)};
 }
 
 static void row_pass(const order *o, step *s) {

@@ -99,11 +99,16 @@ static scaled_matrix decoded(writer *w, scaled_matrix stored, value_type type, b
 
 // With many rows, a layer is decoded once into scratch, so that one product kernel serves all
 // types. An adapter's factor holds its strength, and so may be too small for F16 without a scale.
-static scaled_matrix weight_operand(writer *w, tensor t, outputs part, const kernel *k) {
+static scaled_matrix weight_operand(writer *w, tensor product, outputs part, const kernel *k) {
+    // Each tile of rows would narrow it again.
+    enum { MOST_ROWS_TO_NARROW = 2048 };
+    tensor t = product->b;
     scaled_matrix stored = merged_weight(w, t, part, k);
     if (k->operand == TYPE_I8)
         return quantise(w, stored);
-    if (k->reads_stored_weights)
+    bool is_narrowed = k->narrows_f16 && stored.values.type == TYPE_F16 &&
+                       t->cols % MATRIX_PAD == 0 && product->rows <= MOST_ROWS_TO_NARROW;
+    if (k->reads_stored_weights || is_narrowed)
         return stored;
     return decoded(w, stored, k->operand,
                    k->sums_in_f16 || (k->operand == TYPE_F16 && t->is_factor));
@@ -164,9 +169,9 @@ static void lower_weighted(writer *w, const node_plan *p, step whole) {
     for (int first = 0; first < count; first += at_once) {
         outputs part = {first, MIN(at_once, count - first)};
         step s = whole;
-        s.product.w = weight_operand(w, p->product->b, part, p->kernel);
+        s.product.w = weight_operand(w, p->product, part, p->kernel);
         if (p->up)
-            s.product.up = weight_operand(w, p->up->b, part, p->kernel);
+            s.product.up = weight_operand(w, p->up, part, p->kernel);
         s.product.term = term_part(w, p, p->term, whole.product.term.x, part);
         s.product.up_term = term_part(w, p, p->up_term, whole.product.up_term.x, part);
         matrix *by_output[] = {&s.product.bias, &s.product.up_bias, &s.product.gate,

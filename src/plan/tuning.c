@@ -41,7 +41,11 @@ static const kernel *member(const device *dev, const step *s, size_t index) {
 
 static bool has_choice(const device *dev, const step *s) {
     bool is_timed = s->op == OP_PRODUCT || s->op == OP_CONVOLUTION || s->op == OP_ATTENTION;
-    return is_timed && member(dev, s, 1);
+    const kernel *k;
+    for (size_t i = 1; is_timed && (k = member(dev, s, i)); i++)
+        if (dev->backend->accepts(dev, k, s))
+            return true;
+    return false;
 }
 
 // Prompts of nearly the same length share a finding.
@@ -115,6 +119,13 @@ static double flops_of_shape(const device *dev, const finding *shape, const step
     return flops;
 }
 
+// Only small convolutions have a choice.
+static bool is_narrow(const step *s) {
+    const matrix *out = &s->product.out;
+    return s->op == OP_CONVOLUTION ||
+           (s->op == OP_PRODUCT && out->cols <= NARROW_COLS && out->rows > FEW_ROWS);
+}
+
 // Adds a finding without a winner for each new shape, and a trial for each of its kernels.
 static trials plan_trials(const device *dev, findings *known, const step *steps, size_t count,
                           error *err) {
@@ -124,10 +135,8 @@ static trials plan_trials(const device *dev, findings *known, const step *steps,
         finding shape = has_choice(dev, s) ? finding_for(dev, s) : (finding){0};
         if (!*shape.shape || look_up(known, &shape) || look_up(&too_small, &shape))
             continue;
-        bool is_narrow = s->op == OP_PRODUCT && s->product.out.cols <= NARROW_COLS &&
-                         s->product.out.rows > FEW_ROWS;
         bool is_worthwhile = flops_of_shape(dev, &shape, steps, count) >=
-                             (is_narrow ? NARROW_WORTHWHILE_FLOPS : WORTHWHILE_FLOPS);
+                             (is_narrow(s) ? NARROW_WORTHWHILE_FLOPS : WORTHWHILE_FLOPS);
         findings *kept_in = is_worthwhile ? known : &too_small;
         finding *added = LIST_ADD(kept_in, err);
         if (added)

@@ -292,6 +292,15 @@ void product_cases(check *t) {
     for (int i = 0; i < (int)COUNT(cases); i++)
         if (!t->kernel->is_variant || (cases[i].rows > 128 && cases[i].outputs > 128))
             add_product(t, cases[i], operand, i);
+    // These are for the variants that take only such shapes.
+    if (t->kernel->is_variant && !is_software_gpu(t)) {
+        add_product(t, (product_case){150, 320, 512, FACTORS | BIAS | RESIDUAL}, operand, 0);
+        add_product(t, (product_case){150, 48, 768, X_SCALES | W_SCALES}, operand, 1);
+    }
+    if (t->kernel->narrows_f16) {
+        add_product(t, (product_case){150, 160, 256, BIAS}, TYPE_F16, 0);
+        add_product(t, (product_case){131, 80, 200, PAIR | FACTORS | W_SCALES}, TYPE_F16, 1);
+    }
     if (!is_narrow(t))
         add_product(t, (product_case){20, 30, 1024, EXTREMES}, operand, 0);
     if (reads_stored(t))
@@ -403,12 +412,15 @@ void convolution_cases(check *t) {
         {16, 3, BIAS | X_SCALE, same_size(1, 1, 3)},
         {40, 3, BIAS | VIEWS, same_size(19, 23, 3)},
         {32, 40, BIAS | RESIDUAL | X_SCALE | LARGE, same_size(3, 150, 3)},
-        {64, 264, RESIDUAL | VIEWS, same_size(12, 11, 3)},
+        {64, 320, RESIDUAL | VIEWS, same_size(12, 11, 3)},
         {128, 128, BIAS | ONE_RESIDUAL, same_size(16, 16, 3)},
         {300, 20, BIAS, same_size(7, 2, 3)},
         {40, 70, BIAS | RESIDUAL, same_size(9, 15, 1)},
         {12, 32, 0, halving(10, 14)},
         {32, 33, BIAS, halving(27, 23)},
+        {4, 32, BIAS, {9, 12, 3, 2, 1, 1, 5, 6, 1, 0, 0}},
+        {12, 32, 0, {10, 6, 2, 2, 0, 0, 5, 3, 1, 0, 0}},
+        {12, 32, 0, {5, 7, 1, 1, 0, 0, 5, 7, 2, 1, 0}},
         {16, 32, BIAS, phase(5, 6, 0, 0)},
         {32, 12, BIAS | TERM | SIGMOID | RESIDUAL, phase(13, 11, 0, 1)},
         {40, 40, BIAS | X_SCALE | VIEWS, phase(3, 50, 1, 0)},

@@ -29,7 +29,7 @@ static expectation finish_dot(const step *s, dot d, const scaled_matrix *w, x_ro
                      rms_of(&w->values, col);
     else if (s->kernel->sums_in_f16) // 64 roundings of sums that grow as the root of their terms
         tolerance += 32 * unit_roundoff(TYPE_F16) * sqrt(d.squares);
-    else if (s->kernel->rounds_to_bf16)
+    else if (s->kernel->rounds_to_bf16 || (s->kernel->narrows_f16 && w->values.type == TYPE_F16))
         tolerance += 4 * unit_roundoff(TYPE_BF16) * sqrt(d.squares);
     else if (s->op == OP_PRODUCT && s->kernel->reads_stored_weights && is_rounded)
         tolerance += 4 * unit_roundoff(s->kernel->operand) * sqrt(d.squares);

@@ -175,11 +175,9 @@ static const float *run(twins *t, const arrangement *where, task *job, int count
     return got;
 }
 
-static device *open_device(const char *backend, const char *mask, const char *precision_name) {
-    pumice_device_options options = {.tier = backend ? getenv("PUMICE_TEST_TIER") : NULL,
-                                     .mask = mask,
-                                     .precision = precision_name,
-                                     .threads = 1};
+static device *open_device(const char *backend, const char *mask) {
+    pumice_device_options options = {
+        .tier = backend ? getenv("PUMICE_TEST_TIER") : NULL, .mask = mask, .threads = 1};
     device *dev = device_open(backend ? backend : "cpu", &options, &err);
     assert_string_equal(err.message, "");
     return dev;
@@ -225,8 +223,8 @@ static void add_every_layer(twins *t, value_type type, bool is_all_low_rank) {
 
 static void every_layer_equals_the_sum_however_it_is_arranged(void **state) {
     (void)state;
-    device *dev = open_device(getenv("PUMICE_TEST_BACKEND"), "bf16,int16", NULL);
-    device *second = open_device(NULL, "bf16,int16", NULL);
+    device *dev = open_device(getenv("PUMICE_TEST_BACKEND"), "bf16,int16");
+    device *second = open_device(NULL, "bf16,int16");
     bool is_f32 = dev->narrow_type == TYPE_F32;
     for (uint64_t seed = 0; seed < (is_f32 ? 48 : 3); seed++) {
         twins t = {.random = {seed}};
@@ -253,7 +251,7 @@ static void every_layer_equals_the_sum_however_it_is_arranged(void **state) {
 
 static void terms_and_epilogues_take_no_steps_of_their_own(void **state) {
     (void)state;
-    device *dev = open_device(NULL, NULL, NULL);
+    device *dev = open_device(NULL, NULL);
     twins t = {.random = {1}};
     add_every_layer(&t, TYPE_BF16, true);
     task job = new_task(&t, every_layer, 12, 6, WIDTH);
@@ -302,28 +300,29 @@ static effect effect_of(device *dev, value_type type, delta_kind kind, float sha
 static void a_delta_below_the_weights_rounding_has_its_full_effect(void **state) {
     (void)state;
     static const struct {
-        const char *precision;
+        precision precision;
         value_type type;
         delta_kind kind;
         float share;
         double most_error;
     } cases[] = {
-        {"exact", TYPE_BF16, DELTA_LOW_RANK, 1e-4F, 0.02},
-        {"fast", TYPE_BF16, DELTA_LOW_RANK, 1e-4F, 0.02},
-        {"auto", TYPE_Q4_0, DELTA_LOW_RANK, 1e-4F, 0.02},
+        {PRECISION_EXACT, TYPE_BF16, DELTA_LOW_RANK, 1e-4F, 0.02},
+        {PRECISION_FAST, TYPE_BF16, DELTA_LOW_RANK, 1e-4F, 0.02},
+        {PRECISION_AUTO, TYPE_Q4_0, DELTA_LOW_RANK, 1e-4F, 0.02},
         // Merged terms bring the noise of one more rounding to 16 or 8 bits, but no bias.
-        {"exact", TYPE_Q4_0, DELTA_KRONECKER, 0.03F, 0.15},
-        {"auto", TYPE_Q4_0, DELTA_HADAMARD, 0.03F, 0.4},
-        {"exact", TYPE_BF16, DELTA_DENSE, 5e-4F, 4},
+        {PRECISION_EXACT, TYPE_Q4_0, DELTA_KRONECKER, 0.03F, 0.15},
+        {PRECISION_AUTO, TYPE_Q4_0, DELTA_HADAMARD, 0.03F, 0.4},
+        {PRECISION_EXACT, TYPE_BF16, DELTA_DENSE, 5e-4F, 4},
     };
+    device *dev = open_device(getenv("PUMICE_TEST_BACKEND"), NULL);
     for (size_t i = 0; i < COUNT(cases); i++) {
-        device *dev = open_device(getenv("PUMICE_TEST_BACKEND"), NULL, cases[i].precision);
+        dev->precision = cases[i].precision;
         effect e = effect_of(dev, cases[i].type, cases[i].kind, cases[i].share);
         print_message("case %zu: strength %.3f, relative error %.3f\n", i, e.strength, e.error);
         assert_true(fabs(e.strength - 1) < 0.01 + cases[i].most_error / 40);
         assert_true(e.error < cases[i].most_error);
-        device_close(dev);
     }
+    device_close(dev);
 }
 
 int main(void) {

@@ -12,6 +12,7 @@ enum { MATRIX_ATTENTION = CAN_MATRIX_F16 | CAN_MATRIX_F16_SUMS };
       .is_variant = (variant), .sums_in_f16 = (int)(needs) == CAN_HALF,                            \
       .folds_terms = (operation) == OP_PRODUCT && (needs) & ANY_MATRIX,                            \
       .has_bf16_values = (operation) == OP_ATTENTION && (needs) & CAN_MATRIX_BF16,                 \
+      .narrows_f16 = (operation) == OP_PRODUCT && (int)(needs) == CAN_MATRIX_BF16,                 \
       .term_operand = (needs) & CAN_MATRIX_BF16 ? TYPE_BF16 : TYPE_F16},                           \
      needs, &code##_shader, launch_##launcher, accepts, down, across, NULL}
 #define KERNEL(...) TILED(false, __VA_ARGS__)
@@ -25,33 +26,28 @@ enum { MATRIX_ATTENTION = CAN_MATRIX_F16 | CAN_MATRIX_F16_SUMS };
 
 // A matrix kernel and its variants.
 #define TILE(name, op, type, needs, code, accepts, down, across)                                   \
-    VARIANT(name "_" #down "x" #across, op, type, needs, code, matrix_product, accepts, down, across)
-#define DEEP_TILE(name, op, type, needs, code, down, across)                                       \
-    VARIANT(name "_deep_" #down "x" #across, op, type, needs, code, deep_product, suits_deep_tiles, down, across)
+    VARIANT(name "_" #down "x" #across, op, type, needs, code, matrix_product, accepts, down,      \
+            across)
+#define DEEP_TILE(name, op, type, needs, code, accepts, down, across)                              \
+    VARIANT(name "_deep_" #down "x" #across, op, type, needs, code, deep_product, accepts, down,   \
+            across)
 #define MATRIX_PRODUCTS(name, type, needs, code, accepts)                                          \
-    KERNEL(name, OP_PRODUCT, type, needs, code, matrix_product, accepts, 4, 4),                    \
-    TILE(name, OP_PRODUCT, type, needs, code, accepts, 3, 4),                                      \
-    TILE(name, OP_PRODUCT, type, needs, code, accepts, 3, 5),                                      \
-    TILE(name, OP_PRODUCT, type, needs, code, accepts, 4, 5),                                      \
-    TILE(name, OP_PRODUCT, type, needs, code, accepts, 2, 4)
+    KERNEL   (name, OP_PRODUCT, type, needs, code, matrix_product, accepts, 4, 4),                 \
+    TILE     (name, OP_PRODUCT, type, needs, code, accepts, 3, 4),                                 \
+    TILE     (name, OP_PRODUCT, type, needs, code, accepts, 3, 5),                                 \
+    TILE     (name, OP_PRODUCT, type, needs, code, accepts, 4, 5),                                 \
+    TILE     (name, OP_PRODUCT, type, needs, code, accepts, 2, 4)
 #define WIDE_PRODUCTS(name, type, needs, code)                                                     \
     MATRIX_PRODUCTS(name, type, needs, code, NULL),                                                \
-    TILE(name, OP_PRODUCT, type, needs, code, NULL, 2, 2),                                         \
-    TILE(name, OP_PRODUCT, type, needs, code, suits_deep_tiles, 2, 3),                             \
-    TILE(name, OP_PRODUCT, type, needs, code, suits_deep_tiles, 2, 5),                             \
-    DEEP_TILE(name, OP_PRODUCT, type, needs, code, 2, 3),                                          \
-    DEEP_TILE(name, OP_PRODUCT, type, needs, code, 2, 2),                                          \
-    DEEP_TILE(name, OP_PRODUCT, type, needs, code, 1, 2),                                          \
-    DEEP_TILE(name, OP_PRODUCT, type, needs, code, 1, 1)
+    TILE     (name, OP_PRODUCT, type, needs, code, NULL,           2, 2),                          \
+    TILE     (name, OP_PRODUCT, type, needs, code, has_few_fifths, 2, 5),                          \
+    DEEP_TILE(name, OP_PRODUCT, type, needs, code, is_thin,        1, 1)
 #define MATRIX_CONVOLUTIONS(name, type, needs, code)                                               \
-    KERNEL(name, OP_CONVOLUTION, type, needs, code, matrix_product, NULL, 4, 4),                   \
-    TILE(name, OP_CONVOLUTION, type, needs, code, NULL, 4, 5),                                     \
-    TILE(name, OP_CONVOLUTION, type, needs, code, NULL, 2, 5),                                     \
-    TILE(name, OP_CONVOLUTION, type, needs, code, suits_deep_tiles, 2, 4),                         \
-    TILE(name, OP_CONVOLUTION, type, needs, code, suits_deep_tiles, 2, 3),                         \
-    TILE(name, OP_CONVOLUTION, type, needs, code, suits_deep_tiles, 2, 2),                         \
-    DEEP_TILE(name, OP_CONVOLUTION, type, needs, code, 2, 3),                                      \
-    DEEP_TILE(name, OP_CONVOLUTION, type, needs, code, 2, 2)
+    KERNEL   (name, OP_CONVOLUTION, type, needs, code, matrix_product, NULL, 4, 4),                \
+    TILE     (name, OP_CONVOLUTION, type, needs, code, has_few_fifths,  4, 5),                     \
+    TILE     (name, OP_CONVOLUTION, type, needs, code, has_few_fifths,  2, 5),                     \
+    DEEP_TILE(name, OP_CONVOLUTION, type, needs, code, has_few_results, 2, 3),                     \
+    DEEP_TILE(name, OP_CONVOLUTION, type, needs, code, has_few_results, 2, 2)
 
 static const gpu_kernel kernels[] = {
     MATRIX_PRODUCTS("product_matrix_i8_bf16", TYPE_I8, CAN_MATRIX_I8 | CAN_MATRIX_BF16, product_matrix_i8_bf16, fits_bytes),

@@ -52,7 +52,7 @@ launcher launch_matvec, launch_merge;
 launcher launch_plain_attention, launch_matrix_attention;
 launcher launch_decode, launch_quantise, launch_filter, launch_rows, launch_group_norm, launch_peak,
     launch_softmax, launch_transpose;
-step_test fits_bytes, suits_deep_tiles, has_narrow_subgroups;
+step_test fits_bytes, has_few_results, has_few_fifths, is_thin, has_narrow_subgroups;
 
 static inline const gpu_kernel *row_of(const step *s) {
     return (const gpu_kernel *)s->kernel;

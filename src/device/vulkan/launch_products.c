@@ -113,7 +113,7 @@ static uint32_t shared_bytes(const step *s, tile t) {
 
 // A row's tile counts the fragments that one subgroup sums.
 static int launch_matrix_tiles(const abilities *a, const step *s, uint32_t deepest, launch *out) {
-    enum { TERM_K = 2, SUBGROUPS_ACROSS = 13, SHALLOWEST = 32 };
+    enum { TERM_K = 2, NARROWS_F16, SUBGROUPS_ACROSS = 13, SHALLOWEST = 32 };
     bool is_short = result_rows(s) <= 64;
     uint32_t block_rows = MIN(is_short ? 2 : UINT32_MAX, row_of(s)->down) * a->m;
     uint32_t fragments = MIN(is_short || weight_rows(s) <= 64 ? 2 : UINT32_MAX, row_of(s)->across);
@@ -127,6 +127,8 @@ static int launch_matrix_tiles(const abilities *a, const step *s, uint32_t deepe
         t.depth /= 2;
     set_fragment_shape(a, s, out);
     out->key.constants[TERM_K] = a->k;
+    out->key.constants[NARROWS_F16] =
+        s->kernel->narrows_f16 && s->product.w.values.type == TYPE_F16;
     out->key.constants[SUBGROUPS_ACROSS] = across;
     return launch_tiles(s, t, out);
 }
@@ -140,10 +142,21 @@ int launch_deep_product(const abilities *a, const step *s, launch out[MAX_PASSES
     return launch_matrix_tiles(a, s, 256, out);
 }
 
-bool suits_deep_tiles(const abilities *a, const step *s) {
+bool has_few_results(const abilities *a, const step *s) {
     (void)a;
-    enum { MOST_RESULTS = 1 << 22 };
-    return !s->product.up.values.rows && (int64_t)result_rows(s) * weight_rows(s) <= MOST_RESULTS;
+    return (int64_t)result_rows(s) * weight_rows(s) <= 1 << 21;
+}
+
+// The U-Nets' widths of 320, 640 and 1280 are whole tiles of five fragments.
+bool has_few_fifths(const abilities *a, const step *s) {
+    enum { WIDEST = 1280 };
+    return weight_rows(s) % (10 * a->n) == 0 && weight_rows(s) <= WIDEST;
+}
+
+// As is x times an adapter's first factor.
+bool is_thin(const abilities *a, const step *s) {
+    enum { WIDEST = 256 };
+    return has_few_results(a, s) && weight_rows(s) <= WIDEST && !s->product.up.values.rows;
 }
 
 // The widest team whose workgroups a large card still runs all at once. Wide teams leave few steps

@@ -13,8 +13,9 @@ layout(binding = 0) uniform Parameters {
 };
 
 const uint ACROSS = 64, TILE_ROWS = THREADS / ACROSS * OWN_ROWS, RANKS_AT_ONCE = 32;
+const uint LINES = OWN_ROWS; // of a right factor, that are waited for together
 
-shared float left_factors[RANKS_AT_ONCE * TILE_ROWS];
+shared float left_factors[TILE_ROWS][RANKS_AT_ONCE];
 
 mat2x4 sums[OWN_ROWS], terms[OWN_ROWS];
 
@@ -24,16 +25,22 @@ float factor_at(Matrix m, uint row, uint col) {
     return uintBitsToFloat(Words(uvec2(at.x & ~3u, at.y)).v[0] >> at.x % 4 * 8 << 16);
 }
 
-// Columns past the end of a row start it again.
-mat2x4 factors_at(Matrix m, uint row, uint col) {
-    if (HAS_WHOLE_QUADS) {
-        uvec4 quad = Quads(row_address(m, row)).v[col % b_cols / 8];
-        return mat2x4(from_bf16(quad.xy), from_bf16(quad.zw));
-    }
-    mat2x4 values;
+// Eight of b or d. Columns past the end of a row start it again.
+uvec4 factors_at(Matrix m, uint row, uint col) {
+    if (HAS_WHOLE_QUADS)
+        return Quads(row_address(m, row)).v[col % b_cols / 8];
+    uvec4 quad = uvec4(0);
     [[unroll]] for (uint i = 0; i < 8; i++)
-        values[i / 4][i % 4] = factor_at(m, row, (col + i) % b_cols);
-    return values;
+        quad[i / 2] |= floatBitsToUint(factor_at(m, row, (col + i) % b_cols)) >> (i % 2 == 0 ? 16 : 0);
+    return quad;
+}
+
+mat2x4 widened(uvec4 quad) {
+    return mat2x4(from_bf16(quad.xy), from_bf16(quad.zw));
+}
+
+void add_line(inout mat2x4 sum, mat2x4 line, float factor) {
+    sum = mat2x4(fma(line[0], vec4(factor), sum[0]), fma(line[1], vec4(factor), sum[1]));
 }
 
 void multiply_factors(Matrix left, Matrix right, uint rank, uint top, uint col) {
@@ -41,19 +48,25 @@ void multiply_factors(Matrix left, Matrix right, uint rank, uint top, uint col) 
         sums[i] = mat2x4(0);
     [[dont_unroll]] for (uint first = 0; first < rank; first += RANKS_AT_ONCE) {
         barrier();
-        for (uint i = thread_index(); i < RANKS_AT_ONCE * TILE_ROWS; i += THREADS)
-            left_factors[i] = factor_at(left, min(top + i % TILE_ROWS, rows - 1), min(first + i / TILE_ROWS, rank - 1));
+        // Columns past the rank are zeros.
+        for (uint i = thread_index(); i < RANKS_AT_ONCE * TILE_ROWS; i += THREADS) {
+            uint k = i % RANKS_AT_ONCE, row = i / RANKS_AT_ONCE;
+            left_factors[row][k] = first + k < rank ? factor_at(left, min(top + row, rows - 1), first + k) : 0;
+        }
         barrier();
-        for (uint k = 0; k < min(RANKS_AT_ONCE, rank - first); k++) {
-            mat2x4 line = factors_at(right, first + k, col);
-            [[unroll]] for (uint i = 0; i < OWN_ROWS; i++)
-                sums[i] += line * left_factors[k * TILE_ROWS + thread_index() / ACROSS * OWN_ROWS + i];
+        [[dont_unroll]] for (uint k = 0; k < min(RANKS_AT_ONCE, rank - first); k += LINES) {
+            uvec4 lines[LINES];
+            [[unroll]] for (uint j = 0; j < LINES; j++)
+                lines[j] = factors_at(right, min(first + k + j, rank - 1), col);
+            [[unroll]] for (uint j = 0; j < LINES; j++)
+                [[unroll]] for (uint i = 0; i < OWN_ROWS; i++)
+                    add_line(sums[i], widened(lines[j]), left_factors[thread_index() / ACROSS * OWN_ROWS + i][k + j]);
         }
     }
 }
 
 mat2x4 kronecker_at(uint row, uint col) {
-    mat2x4 values = factors_at(b, row % b_rows, col);
+    mat2x4 values = widened(factors_at(b, row % b_rows, col));
     if (!is_present(a))
         return values;
     if (HAS_WHOLE_QUADS)

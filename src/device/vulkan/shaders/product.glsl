@@ -41,49 +41,67 @@ vec4 scales_at(Matrix scale, uint first, uint count) {
     return vec4(scale_of(scale, at.x), scale_of(scale, at.y), scale_of(scale, at.z), scale_of(scale, at.w));
 }
 
-// All that four results need beside their sums. It is apart from `finish` so that a kernel can ask
+// What four results need beside their sums. It is read apart from `finish` so that a kernel can ask
 // for several before it stores any, and wait for them once.
+struct Columns {
+    vec4 scale, up_scale, bias, up_bias;
+    uint first; // past the end if there are none
+};
+
 struct Trimmings {
-    vec4 scale, up_scale, bias, up_bias, gate, residual;
-    uint row, col; // in the result
+    vec4 term, up_term, gate, residual;
+    float scale;
+    uint row; // in the result
     bool is_inside;
 };
 
-Trimmings trimmings_at(uint row, uint col) {
-    Trimmings t = Trimmings(vec4(1), vec4(1), vec4(0), vec4(0), vec4(1), vec4(0), row, col, row < rows && col < cols);
+// Sums into which terms were folded have had their scales.
+const bool NEEDS_SCALES = TERM_OPERANDS != 2;
+
+Columns columns_at(uint col) {
+    Columns c = Columns(vec4(1), vec4(1), vec4(0), vec4(0), col);
+    if (col >= cols)
+        return c;
+    if (NEEDS_SCALES)
+        c.scale = scales_at(w_scale, col, cols);
+    if (NEEDS_SCALES && IS_GATED)
+        c.up_scale = scales_at(up_scale, col, cols);
+    if (is_present(bias))
+        c.bias = load4(bias.at, F32, col);
+    if (IS_GATED && is_present(up_bias))
+        c.up_bias = load4(up_bias.at, F32, col);
+    return c;
+}
+
+Trimmings trimmings_at(uint row, Columns c) {
+    Trimmings t = Trimmings(vec4(0), vec4(0), vec4(1), vec4(0), 1, row, row < rows && c.first < cols);
     if (!t.is_inside)
         return t;
     if (out_step > 1)
         t.row = (row / grid_width * out_step + out_top) * grid_width * out_step + row % grid_width * out_step + out_left;
     if (is_present(residual))
-        t.residual = load4(residual, t.row, col);
+        t.residual = load4(residual, t.row, c.first);
     if (is_present(gate))
-        t.gate = load4(gate, t.row, col);
-    if (is_present(bias))
-        t.bias = load4(bias.at, F32, col);
-    if (IS_GATED && is_present(up_bias))
-        t.up_bias = load4(up_bias.at, F32, col);
-    if (TERM_OPERANDS == 2) // such sums have had their scales
-        return t;
-    t.scale = scale_of(x_scale, row) * scales_at(w_scale, col, cols);
-    if (IS_GATED)
-        t.up_scale = scale_of(x_scale, row) * scales_at(up_scale, col, cols);
+        t.gate = load4(gate, t.row, c.first);
+    if (NEEDS_SCALES)
+        t.scale = scale_of(x_scale, row);
     if (TERM_OPERANDS == 1)
-        t.bias += load4(terms[0].x, t.row, col);
+        t.term = load4(terms[0].x, t.row, c.first);
     if (TERM_OPERANDS == 1 && IS_GATED)
-        t.up_bias += load4(terms[1].x, t.row, col);
+        t.up_term = load4(terms[1].x, t.row, c.first);
     return t;
 }
 
 // Takes four sums, and those of `up` if there is one, to their place in the result.
-void finish(Trimmings t, vec4 sums, vec4 up_sums) {
-    vec4 y = activate(ACTIVATION, sums * t.scale + t.bias);
+void finish(Columns c, Trimmings t, vec4 sums, vec4 up_sums) {
+    vec4 y = activate(ACTIVATION, sums * (t.scale * c.scale) + (TERM_OPERANDS == 1 ? t.term + c.bias : c.bias));
     if (IS_GATED)
-        y *= up_sums * t.up_scale + t.up_bias;
+        y *= up_sums * (t.scale * c.up_scale) + (TERM_OPERANDS == 1 ? t.up_term + c.up_bias : c.up_bias);
     if (t.is_inside)
-        store4(result, t.row, t.col, y * t.gate + t.residual);
+        store4(result, t.row, c.first, y * t.gate + t.residual);
 }
 
 void finish(uint row, uint col, vec4 sums, vec4 up_sums) {
-    finish(trimmings_at(row, col), sums, up_sums);
+    Columns c = columns_at(col);
+    finish(c, trimmings_at(row, c), sums, up_sums);
 }

@@ -6,6 +6,7 @@
 #include "product.glsl"
 #include "tile_loads.glsl"
 
+layout(constant_id = 3) const bool NARROWS_F16 = false; // w is F16, and the operands are BF16
 layout(constant_id = 13) const uint SUBGROUPS_ACROSS = 2;
 
 const uint SUBGROUPS = THREADS / SUBGROUP;
@@ -38,13 +39,24 @@ void share(uint row, uvec4 quad) {
         tiles[row * STRIDE + load_quad * SPREAD + 1] = quad.zwzw;
 }
 
+// Adding 2^16 times a value to it rounds it to the nearest BF16, in fewer instructions than to_bf16.
+uint narrowed(uint halves) {
+    vec2 values = unpackHalf2x16(halves);
+    precise vec2 raised = fma(values, vec2(65536), values), rounded = fma(values, vec2(-65536), raised);
+    return floatBitsToUint(rounded.x) >> 16 | (floatBitsToUint(rounded.y) & 0xFFFF0000u);
+}
+
+uvec4 as_operand(uvec4 quad) {
+    return NARROWS_F16 ? uvec4(narrowed(quad.x), narrowed(quad.y), narrowed(quad.z), narrowed(quad.w)) : quad;
+}
+
 void share_fetched() {
     [[unroll]] for (uint i = 0; i < X_LOADS; i++)
         if (TILE_ROWS % ROWS_AT_ONCE == 0 || load_row + i * ROWS_AT_ONCE < TILE_ROWS)
             share(load_row + i * ROWS_AT_ONCE, fetched_x[i]);
     [[unroll]] for (uint i = 0; i < W_LOADS; i++)
         if (TILE_COLS % ROWS_AT_ONCE == 0 || load_row + i * ROWS_AT_ONCE < TILE_COLS)
-            share(TILE_ROWS + load_row + i * ROWS_AT_ONCE, fetched_w[i]);
+            share(TILE_ROWS + load_row + i * ROWS_AT_ONCE, as_operand(fetched_w[i]));
 }
 
 // A gated pair's fragments take turns between w and up, so that partners are neighbours.
@@ -68,23 +80,23 @@ void multiply() {
 
 #include "product_terms.glsl"
 
-// A lane has ITEMS quads of results in a pair of fragments. A software driver would only compile for
-// longer if it took them at once.
+// A lane has ITEMS quads of results in a pair of fragments, and takes several at once where they lie
+// in the same columns. A software driver would only compile for longer.
 const uint PAIR_QUADS = (IS_GATED ? N : 2 * N) / 4, ITEMS = (M * PAIR_QUADS + SUBGROUP - 1) / SUBGROUP;
-const uint AT_ONCE = IS_SOFTWARE ? 1 : ITEMS < 4 ? ITEMS : 4;
+const uint AT_ONCE = IS_SOFTWARE || SUBGROUP < PAIR_QUADS ? 1 : ITEMS < 4 ? ITEMS : 4;
 
-void finish_items(uint first_item, uint fragment, uint row, uint col) {
+void finish_items(uint item, uint fragment, uint top, uint left) {
+    const uint ROWS_APART = SUBGROUP / PAIR_QUADS;
+    uint index = item * SUBGROUP + gl_SubgroupInvocationID, row = index / PAIR_QUADS, quad = index % PAIR_QUADS;
+    if (row >= M || (ACROSS % 2 != 0 && fragment + quad * 4 / N >= ACROSS))
+        return;
+    Columns columns = columns_at(left + quad * 4);
     Trimmings trimmings[AT_ONCE];
+    [[unroll]] for (uint k = 0; k < AT_ONCE; k++)
+        trimmings[k] = trimmings_at(top + row + k * ROWS_APART, columns);
     [[unroll]] for (uint k = 0; k < AT_ONCE; k++) {
-        uint i = (first_item + k) * SUBGROUP + gl_SubgroupInvocationID;
-        bool is_summed = (M * PAIR_QUADS % SUBGROUP == 0 || i < M * PAIR_QUADS) &&
-                         (ACROSS % 2 == 0 || fragment + i % PAIR_QUADS * 4 / N < ACROSS);
-        trimmings[k] = trimmings_at(row + i / PAIR_QUADS, is_summed ? col + i % PAIR_QUADS * 4 : cols);
-    }
-    [[unroll]] for (uint k = 0; k < AT_ONCE; k++) {
-        uint i = (first_item + k) * SUBGROUP + gl_SubgroupInvocationID;
-        uint at = (gl_SubgroupID * M + i / PAIR_QUADS % M) * SUMS_STRIDE + i % PAIR_QUADS;
-        finish(trimmings[k], uintBitsToFloat(tiles[at]), uintBitsToFloat(tiles[IS_GATED ? at + N / 4 : at]));
+        uint at = (gl_SubgroupID * M + row + k * ROWS_APART) * SUMS_STRIDE + quad;
+        finish(columns, trimmings[k], uintBitsToFloat(tiles[at]), uintBitsToFloat(tiles[IS_GATED ? at + N / 4 : at]));
     }
 }
 

@@ -18,6 +18,9 @@ layout(constant_id = 2) const uint TERM_K = 16;
 
 const uint SOURCES = IS_GATED ? 2 : 1, TERM_LOADS = (OUT_COLS + ROWS_AT_ONCE - 1) / ROWS_AT_ONCE;
 
+// Unrolled, the next fragments are loaded while the last are multiplied. Past the rank they are zeros.
+const uint QUADS_AT_ONCE = TERMS_HAVE_SCALES ? TERM_K / 8 : 4;
+
 void share_scales(Matrix of_x, Matrix of_w, Matrix of_up, uvec2 origin) {
     for (uint i = thread_index() * 4; i < TILE_ROWS + TILE_COLS; i += THREADS * 4) {
         uint col = i - TILE_ROWS;
@@ -29,11 +32,16 @@ void share_scales(Matrix of_x, Matrix of_w, Matrix of_up, uvec2 origin) {
 }
 
 // With a stride of 0, a line of scales fills a fragment.
-Sums scales_of(uint i, uint j) {
-    Sums of_rows, of_cols;
-    coopMatLoad(of_rows, tiles, SCALES_START + (first_row + i * M) / 4, 0, BY_COLUMNS);
-    coopMatLoad(of_cols, tiles, SCALES_START + (TILE_ROWS + w_row_of(j)) / 4, 0, BY_ROWS);
-    return of_rows * of_cols;
+Sums row_scales(uint i) {
+    Sums scales;
+    coopMatLoad(scales, tiles, SCALES_START + (first_row + i * M) / 4, 0, BY_COLUMNS);
+    return scales;
+}
+
+Sums column_scales(uint j) {
+    Sums scales;
+    coopMatLoad(scales, tiles, SCALES_START + (TILE_ROWS + w_row_of(j)) / 4, 0, BY_ROWS);
+    return scales;
 }
 
 uvec4 term_quad(Matrix m, uint row, uint quad, uint rank) {
@@ -61,8 +69,9 @@ void share_term(const uint source) {
 }
 
 // Under scales, each fragment's worth of depth is summed alone and then joins the rest.
-void multiply_term(const uint source, uint quads) {
-    [[dont_unroll]] for (uint k = 0; k < quads; k += TERM_K / 8) {
+void multiply_term(const uint source, uint first_quad) {
+    [[unroll]] for (uint done = 0; done < QUADS_AT_ONCE; done += TERM_K / 8) {
+        uint k = first_quad + done;
         TermLeft left[DOWN];
         [[unroll]] for (uint i = 0; i < DOWN; i++)
             coopMatLoad(left[i], tiles, (first_row + i * M) * STRIDE + k, STRIDE, BY_ROWS);
@@ -71,7 +80,7 @@ void multiply_term(const uint source, uint quads) {
             coopMatLoad(right, tiles, W_START + w_row_of(j) * STRIDE + k, STRIDE, BY_COLUMNS);
             [[unroll]] for (uint i = 0; i < DOWN; i++)
                 if (TERMS_HAVE_SCALES)
-                    sums[i][j] = sums[i][j] + coopMatMulAdd(left[i], right, Sums(0)) * scales_of(i, j);
+                    sums[i][j] = sums[i][j] + coopMatMulAdd(left[i], right, Sums(0)) * (row_scales(i) * column_scales(j));
                 else
                     sums[i][j] = coopMatMulAdd(left[i], right, sums[i][j]);
         }
@@ -91,16 +100,23 @@ void add_term(const uint source, uvec2 origin) {
             fetch_term(source, first + ROW_QUADS, origin);
         else if (source + 1 < SOURCES)
             fetch_term(1, 0, origin);
-        multiply_term(source, min(quads - first, ROW_QUADS));
+        [[dont_unroll]] for (uint k = 0; k < min(quads - first, ROW_QUADS); k += QUADS_AT_ONCE)
+            multiply_term(source, k);
     }
 }
 
 // The product's own scales are in shared memory.
 void add_terms(uvec2 origin) {
-    if (is_present(x_scale) || is_present(w_scale) || is_present(up_scale))
+    if (is_present(x_scale) || is_present(w_scale) || is_present(up_scale)) {
+        Sums of_rows[DOWN];
         [[unroll]] for (uint i = 0; i < DOWN; i++)
-            [[unroll]] for (uint j = 0; j < ACROSS; j++)
-                sums[i][j] = sums[i][j] * scales_of(i, j);
+            of_rows[i] = row_scales(i);
+        [[unroll]] for (uint j = 0; j < ACROSS; j++) {
+            Sums of_columns = column_scales(j);
+            [[unroll]] for (uint i = 0; i < DOWN; i++)
+                sums[i][j] = sums[i][j] * of_rows[i] * of_columns;
+        }
+    }
     add_term(0, origin);
     if (IS_GATED)
         add_term(1, origin);
