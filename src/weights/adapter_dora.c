@@ -48,7 +48,8 @@ static void find_gains(const decomposition *d) {
         float *changed = room_of(d, band, 1), *squares = room_of(d, band, 2);
         for (int row = band_start(d, band); row < band_start(d, band + 1); row++) {
             find_row(d, row, room_of(d, band, 0), changed);
-            double sum = 0;
+            float sum = 0;
+#pragma omp simd reduction(+ : sum)
             for (int col = 0; col < cols; col++) {
                 squares[col] += changed[col] * changed[col];
                 sum += changed[col] * changed[col];

@@ -231,8 +231,12 @@ static void add_term(reading *r, term found, const target *to, bool may_decompos
     t->file = r->list->file;
     t->module = r->module->name;
     t->strength = r->module->strength;
-    if (magnitude)
+    if (magnitude) {
+        // They are read again for every row.
+        t->product.b = as_floats(r, t->product.b);
+        t->product.d = as_floats(r, t->product.d);
         decompose(r->list, t, to, magnitude);
+    }
     for (int i = 0; i < to->count; i++) {
         patch *p = LIST_ADD(&r->list->patches, r->err);
         if (p)

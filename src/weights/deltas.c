@@ -1,7 +1,10 @@
 // The values of what adapters add, found a row at a time on the host.
+#include <string.h>
+
 #include "weights/adapter_parts.h"
 
 enum { RUN = 256 }; // a multiple of every type's block
+enum { STRIP = 32 };
 
 static void decode_run(const weight *w, int row, int col, int count, float *values) {
     const uint8_t *bytes = w->bytes + type_bytes(w->type, (int64_t)row * w->cols + col);
@@ -25,10 +28,37 @@ static float value_at(const weight *w, int row, int col) {
     return value;
 }
 
+// A strip of sums stays in registers while it goes down the rows.
+static void add_strip(const float *shares, int rank, const float *rows, int64_t stride,
+                      float *values) {
+    float sums[STRIP];
+    memcpy(sums, values, sizeof sums);
+    for (int i = 0; i < rank; i++) {
+#pragma GCC unroll 32
+        for (int j = 0; j < STRIP; j++)
+            sums[j] += shares[i] * rows[i * stride + j];
+    }
+    memcpy(values, sums, sizeof sums);
+}
+
 static void add_product(const weight *up, const weight *down, int row, int col, int count,
                         float times, float *values) {
-    for (int i = 0; i < up->cols; i++)
-        add_row(down, i, col, count, times * value_at(up, row, i), values);
+    bool is_floats = down->type == TYPE_F32 && !down->is_mapped; // and so aligned
+    int in_strips = is_floats ? count / STRIP * STRIP : 0;
+    for (int first = 0; first < up->cols; first += RUN) {
+        float shares[RUN];
+        int rank = MIN(RUN, up->cols - first);
+        decode_run(up, row, first, rank, shares);
+        for (int i = 0; i < rank; i++) {
+            shares[i] *= times;
+            add_row(down, first + i, col + in_strips, count - in_strips, shares[i],
+                    values + in_strips);
+        }
+        for (int j = 0; j < in_strips; j += STRIP)
+            add_strip(shares, rank,
+                      (const float *)down->bytes + (int64_t)first * down->cols + col + j,
+                      down->cols, values + j);
+    }
 }
 
 static void add_hadamard(const weight_delta *d, int row, float times, float *values) {
