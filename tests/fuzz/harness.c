@@ -32,7 +32,7 @@ const char *as_file(const void *bytes, size_t size) {
 
 // The linker puts these in place of file_map and file_unmap, since ASan sees a read past the end of
 // an allocation but not one past the end of a mapped file.
-// NOLINTBEGIN(bugprone-reserved-identifier): the linker chooses the names.
+// NOLINTBEGIN(*-reserved-identifier): the linker chooses the names.
 __typeof__(file_map) __wrap_file_map, __real_file_map;
 __typeof__(file_unmap) __wrap_file_unmap, __real_file_unmap;
 __typeof__(file_give_back) __wrap_file_give_back;
@@ -56,7 +56,7 @@ void __wrap_file_unmap(mapped_file *file) {
 void __wrap_file_give_back(const uint8_t *bytes, int64_t size) {
     (void)bytes, (void)size;
 }
-// NOLINTEND(bugprone-reserved-identifier)
+// NOLINTEND(*-reserved-identifier)
 
 int LLVMFuzzerInitialize(const int *count, char ***arguments) {
     corpus = (*arguments)[*count - 1];
