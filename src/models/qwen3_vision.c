@@ -24,6 +24,8 @@ picture vision_fitted(const picture *p, int least, int most, error *err) {
     if (MAX(p->width, p->height) > (int64_t)MOST_ELONGATION * MIN(p->width, p->height))
         fail(err, "a reference of %dx%d is too narrow: Qwen3-VL takes proportions up to 1 to %d",
              p->width, p->height, MOST_ELONGATION);
+    if (failed(err))
+        return (picture){0};
     double area = (double)p->width * p->height;
     int width = whole_tokens(p->width, rint), height = whole_tokens(p->height, rint);
     if ((int64_t)width * height > most) {
