@@ -135,14 +135,12 @@ static void check_network(tensor (*network_of)(scope, tensor), int height, int w
     const double *want = interpret(output, (const float *[]){pixels}, &pool, &err);
 
     static uint8_t device_of[COUNT(weights)] = {0, 0, 1, 1, 1, 1, 0, 1, 1};
-    const arrangement arrangements[] = {
-        {{dev}, .device_count = 1},
-        {{dev}, 1, .pieces = {2000, INT32_MAX}},
-        {{dev}, 1, .pieces = {500, 500}},
-        {{dev, second}, 2, device_of, .pieces = {3000, 6000}},
-    };
-    for (size_t i = 0; i < COUNT(arrangements); i++) {
-        double distance = error_of(output, image, &arrangements[i], want);
+    const piece_limits limits[] = {{0}, {2000, INT32_MAX}, {500, 500}, {3000, 6000}};
+    for (size_t i = 0; i < COUNT(limits); i++) {
+        bool is_split = i + 1 == COUNT(limits);
+        const arrangement where = {
+            {dev, second}, 1 + is_split, is_split ? device_of : NULL, .pieces = limits[i]};
+        double distance = error_of(output, image, &where, want);
         if (!(distance < (dev->narrow_type == TYPE_F32 ? 1e-5 : 2e-2)))
             fail_msg("%dx%d, arrangement %zu: relative error %g", width, height, i, distance);
     }
