@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import diffusers
 import numpy as np
@@ -13,14 +14,27 @@ import torch
 from . import clip, unet
 from .containers import Tensor, Tensors, write_gguf, write_safetensors
 from .files import DIFFUSION_PREFIX, NetworkFile, hollow, prefixed, stored
-from .kl_autoencoder import Autoencoder
+from .kl_autoencoder import AUTOENCODER, Autoencoder
 from .naming import restored
-from .network import Network
+from .network import Network, loaded
 from .reference import Request, running
 from .storage import QUANTISED
 
 SD1_LATENT_SCALE = 0.18215
 TRAINING = {"beta_start": 0.00085, "beta_end": 0.012, "beta_schedule": "scaled_linear"}
+
+
+@dataclass(frozen=True)
+class Vae(Autoencoder):
+    latent_channels: int = 4
+
+    # Its two 1x1 filters lie beside the halves.
+    namings: ClassVar = {
+        "native": [rule for rule in AUTOENCODER if "quant_conv" not in rule[0]],
+        "diffusers": [],
+    }
+    # With so few inputs, the first filter would not fit f16 once outliers are planted.
+    distributions = ((r"^decoder\.conv_in\.weight", 0.0, 0.9),)
 
 
 @dataclass(frozen=True)
@@ -35,7 +49,7 @@ class StableDiffusion:
     unet: unet.UNet
     clip_l: clip.Clip
     clip_g: clip.Clip | None
-    vae: Autoencoder
+    vae: Vae
 
     def parts(self) -> dict[str, Part]:
         """Under their names in diffusers' pipeline and its folder."""
@@ -53,10 +67,10 @@ class StableDiffusion:
 
 
 PUBLISHED = {
-    "sdxl": StableDiffusion(unet.SDXL, clip.CLIP_L, clip.CLIP_G, Autoencoder(4)),
-    "sd1": StableDiffusion(unet.SD1, clip.CLIP_L, None, Autoencoder(4)),
+    "sdxl": StableDiffusion(unet.SDXL, clip.CLIP_L, clip.CLIP_G, Vae()),
+    "sd1": StableDiffusion(unet.SD1, clip.CLIP_L, None, Vae()),
 }
-SMALL_VAE = Autoencoder(4, widths=(32, 32, 64, 64), blocks=1)
+SMALL_VAE = Vae(widths=(32, 32, 64, 64), blocks=1)
 SMALL = {
     "sdxl": StableDiffusion(
         unet.UNet((32, 64, 128), (0, 1, 2), text_width=192, summary_width=128),
@@ -163,10 +177,18 @@ def sigma_at(timestep: int) -> float:
     return float((1 / scheduler().alphas_cumprod[timestep] - 1).sqrt())
 
 
+@cache
+def plain_module(file: NetworkFile) -> Any:
+    return loaded(file.network, file.weights)
+
+
 @contextmanager
 def pipeline(files: Checkpoint, solver: Any, task: str = "") -> Iterator[Any]:
     with ExitStack() as stack:
-        parts = {name: stack.enter_context(running(file)) for name, file in files.parts.items()}
+        parts = {
+            name: stack.enter_context(running(file)) if file.planted else plain_module(file)
+            for name, file in files.parts.items()
+        }
         parts |= {"tokenizer": clip.tokenizer(), "scheduler": solver}
         if files.is_sdxl:
             parts |= {"tokenizer_2": clip.tokenizer(pads_with_zero=True), "add_watermarker": False}

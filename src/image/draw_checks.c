@@ -118,6 +118,7 @@ static void resolve_schedule(const network *diffusion, pumice_image_request *r, 
     if (!r->scheduler && !r->sigmas)
         log_info("scheduler: %s, as published for %s", published, variant->name);
     r->scheduler = scheduler_name(r->scheduler ? r->scheduler : published, err);
+    scheduler_check(r->scheduler, noising_of(diffusion), err);
     if (failed(err))
         return;
     if (isnan(r->flow_shift))

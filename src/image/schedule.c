@@ -236,14 +236,12 @@ const char *scheduler_name(const char *name, error *err) {
     return row ? row->name : NULL;
 }
 
-static void require_served(const scheduler *row, schedule_options options, error *err) {
-    bool is_flow_model = is_flow(options.noising);
-    if (row->serves == FLOW_MODELS && !is_flow_model)
+void scheduler_check(const char *name, noising n, error *err) {
+    const scheduler *row = find_scheduler(name, err);
+    if (row && row->serves == FLOW_MODELS && !is_flow(n))
         fail(err, "the scheduler %s is for flow models, and this one is not", row->name);
-    if (row->serves == ALIGNED_MODELS && !options.noising.aligned_levels)
+    if (row && row->serves == ALIGNED_MODELS && !n.aligned_levels)
         fail(err, "the scheduler %s has levels only for SD 1.5 and SDXL", row->name);
-    if (is_flow_model && !row->ignores_shift && !(isfinite(options.shift) && options.shift > 0))
-        fail(err, "the flow shift must be a positive number, not %g", options.shift);
 }
 
 // Scales each level's distance from 1.
@@ -259,7 +257,10 @@ int schedule_fill(const char *name, schedule_options options, float *sigmas, err
         return 0;
     if (options.steps < 1 || options.steps > PUMICE_MAX_STEPS)
         fail(err, "the number of steps must be 1 to %d, not %d", PUMICE_MAX_STEPS, options.steps);
-    require_served(row, options, err);
+    scheduler_check(name, options.noising, err);
+    bool is_shifted = is_flow(options.noising) && !row->ignores_shift;
+    if (is_shifted && !(isfinite(options.shift) && options.shift > 0))
+        fail(err, "the flow shift must be a positive number, not %g", options.shift);
     if (failed(err))
         return 0;
 

@@ -14,6 +14,9 @@ typedef struct {
 // Returns the scheduler's own spelling of `name`; an error lists those that there are.
 const char *scheduler_name(const char *name, error *err);
 
+// Checks that the scheduler has levels for this kind of model.
+void scheduler_check(const char *name, noising n, error *err);
+
 // Writes at most steps + 1 falling levels, the last one 0, and returns how many steps they make.
 int schedule_fill(const char *name, schedule_options options, float *sigmas, error *err);
 

@@ -80,10 +80,10 @@ static tensor with_skip(passage *p, tensor x) {
     return x;
 }
 
-static tensor way_down(scope w, tensor x, int levels, passage *p) {
+static tensor way_down(scope w, tensor x, int levels, int layers, passage *p) {
     for (int i = 0; i < levels; i++) {
         scope level = at_index(w, "down_blocks", i);
-        for (int j = 0, layers = count_of(level, "resnets"); j < layers; j++)
+        for (int j = 0; j < MAX(layers, count_of(level, "resnets")); j++)
             x = keep(p, layer(level, j, x, p));
         if (i < levels - 1)
             x = keep(p, halve_and_convolve(x, at(level, "downsamplers.0.conv"), 1));
@@ -100,11 +100,10 @@ static tensor middle(scope w, tensor x, const passage *p) {
     return blocks > 1 || has_transformers(level) ? residual_block(at(level, "resnets.1"), x, p) : x;
 }
 
-static tensor way_up(scope w, tensor x, int levels, passage *p) {
-    int layers = count_of(w, "down_blocks.0.resnets") + 1;
+static tensor way_up(scope w, tensor x, int levels, int layers, passage *p) {
     for (int i = 0; i < levels; i++) {
         scope level = at_index(w, "up_blocks", i);
-        for (int j = 0; j < layers; j++)
+        for (int j = 0; j < MAX(layers, count_of(level, "resnets")); j++)
             x = layer(level, j, with_skip(p, x), p);
         if (i < levels - 1)
             x = double_and_convolve(x, at(level, "upsamplers.0.conv"));
@@ -122,11 +121,12 @@ tensor unet(scope w, tensor image, unet_conditions c) {
         embedding = add(embedding, embed(at(w, "add_embedding"), c.label));
     passage p = {.embedding = silu(embedding), .context = c.context, .heads = c.heads};
     int levels = MAX(count_of(w, "down_blocks"), count_of(w, "up_blocks"));
+    int layers = count_of(w, "down_blocks.0.resnets");
 
     tensor x = keep(&p, convolve(image, at(w, "conv_in")));
-    x = way_down(w, x, levels, &p);
+    x = way_down(w, x, levels, layers, &p);
     x = middle(w, x, &p);
-    x = way_up(w, x, levels, &p);
+    x = way_up(w, x, levels, layers + 1, &p);
     if (p.skip_count > 0)
         fail(w.graph->err, "the U-Net has more layers on its way down than on its way up");
     return convolve(activated(x, at(w, "conv_norm_out")), at(w, "conv_out"));

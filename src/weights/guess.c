@@ -23,8 +23,8 @@ static const struct {
     {"a LoRA (LoKr)",      ADD_ON,            NOTHING,             {"lokr_w#_a"}},
     {"a ControlNet",       ADD_ON,            NOTHING,             {"control_layers.#"}},
     {"a ControlNet",       ADD_ON,            ARCH_FLUX1,          {"controlnet_blocks.#"}},
-    {"a ControlNet",       ADD_ON,            NOTHING,             {"controlnet_down_blocks.#"}},
-    {"a ControlNet",       ADD_ON,            NOTHING,             {"input_hint_block"}},
+    {"a ControlNet",       ADD_ON,            ARCH_UNET,           {"controlnet_down_blocks.#"}},
+    {"a ControlNet",       ADD_ON,            ARCH_UNET,           {"input_hint_block"}},
 
     {"Z-Image Omni",       ROLE_DIFFUSION,    ARCH_Z_IMAGE,        {"siglip_embedder"}},
     {"a pixel-space Z-Image", ROLE_DIFFUSION, ARCH_Z_IMAGE,        {"dec_net", "cap_embedder"}},

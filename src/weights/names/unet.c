@@ -126,12 +126,20 @@ static const char *relative_of(const network *net) {
     return NULL;
 }
 
+// NULL unless the network is part of a pipeline folder.
+static const char *scheduler_settings(const network *net, arena *pool, error *err) {
+    const char *name = path_base_name(net->path), *place = "../scheduler/scheduler_config.json";
+    if (is_folder(net->path))
+        return arena_format(pool, err, "%s/%s", net->path, place);
+    if (!strstr(name, "diffusion_pytorch_model"))
+        return NULL;
+    return arena_format(pool, err, "%.*s%s", (int)(name - net->path), net->path, place);
+}
+
 // A pipeline folder says in its scheduler's settings what a single checkpoint says by marks.
 static void refuse_other_training(const network *net, error *err) {
     arena pool = {0};
-    int length = (int)(path_base_name(net->path) - net->path);
-    const char *path =
-        arena_format(&pool, err, "%.*s../scheduler/scheduler_config.json", length, net->path);
+    const char *path = scheduler_settings(net, &pool, err);
     json *settings = path && is_file(path) ? json_parse_file(path, err) : NULL;
     const char *predicts = json_text(json_member(settings, "prediction_type"));
     const char *kind = json_text(json_member(settings, "_class_name"));
@@ -151,8 +159,7 @@ static void refuse_relatives(const network *net, error *err) {
     const char *relative = relative_of(net);
     if (relative)
         fail(err, "this is %s, and of the U-Nets pumice runs only SD 1.5 and SDXL", relative);
-    if (strstr(path_base_name(net->path), "diffusion_pytorch_model"))
-        refuse_other_training(net, err);
+    refuse_other_training(net, err);
 }
 
 const naming unet_naming = {
