@@ -103,7 +103,7 @@ static const model_variant variants[] = {
     [SD1] = {"SD 1.5", .steps = 50, .cfg_scale = 7.5F},
     [SDXL] = {"SDXL", .steps = 50, .cfg_scale = 6, .scheduler = "sgm_uniform",
               .sampler = "dpm++2m"},
-    [PURE_NOISE] = {"a model of zero terminal SNR", .steps = 25, .cfg_scale = 5,
+    [PURE_NOISE] = {"a model of zero terminal SNR", .steps = 50, .cfg_scale = 6,
                     .scheduler = "simple"},
     [TURBO] = {"SDXL Turbo", .steps = 4, .cfg_scale = 1, .scheduler = "simple",
                .sampler = "euler_a"},

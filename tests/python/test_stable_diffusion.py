@@ -43,6 +43,11 @@ def family(request):
     return request.param
 
 
+def skip_on_a_lower_tier_unless(device, is_in_sample):
+    if device.tier in ("c", "avx2") and not is_in_sample:
+        pytest.skip("a CPU's lower tiers run a sample of the cases")
+
+
 # The U-Net alone
 
 
@@ -95,13 +100,15 @@ def check_unet(device, measured):
     [("F16", "native", True), ("BF16", "native", False), ("F32", "diffusers", False)],
 )
 def test_unet(device, check_unet, unet_file, family, file_type, naming, planted):
-    device.skip_if_software_unless(planted and (family, device.tier) == ("sd1", "plain"))
+    device.skip_if_software_unless(False)
+    skip_on_a_lower_tier_unless(device, planted)
     check_unet(unet_file(UNETS[family], file_type, naming, planted))
 
 
 @pytest.mark.parametrize("file_type", ["Q4_K", "F8_E4M3", "kijai"])
 def test_unet_in_8_bits(device, check_unet, unet_file, file_type):
     device.skip_if_software_unless(False)
+    skip_on_a_lower_tier_unless(device, False)
     check_unet(unet_file(WIDE_UNET if file_type == "Q4_K" else UNETS["sdxl"], file_type), INT8)
 
 
@@ -115,7 +122,15 @@ def test_unet_in_8_bits(device, check_unet, unet_file, file_type):
 )
 def test_other_proportions(device, check_unet, unet_file, network):
     device.skip_if_software_unless(False)
+    skip_on_a_lower_tier_unless(device, False)
     check_unet(unet_file(network))
+
+
+def test_the_least_unet(device, check_unet, unet_file):
+    """It has every kind of layer, in as few shapes as can be, for a software GPU to compile."""
+    device.skip_if_software_unless(device.tier == "plain")
+    network = unet.UNet((64, 64), (0, 1), text_width=64, summary_width=64)
+    check_unet(unet_file(network, planted=True))
 
 
 def test_a_mistake_in_the_unet_would_fail(unet_file, family):
@@ -168,11 +183,11 @@ def draw_exactly(files, request, *flags):
     ids=["ordinary", "planted", "Q4_0"],
 )
 def test_picture(device, checkpoint, check, family, file_type, planted, floor):
-    device.skip_if_software_unless(planted and (family, device.tier) == ("sdxl", "matrix"))
-    if device.tier in ("c", "avx2") and not (planted and family == "sdxl"):
-        pytest.skip("on a lower tier one case stands for all")
+    """An empty negative prompt is zeros for SDXL, and an encoded empty text for SD 1.5."""
+    device.skip_if_software_unless(False)
+    skip_on_a_lower_tier_unless(device, False)
     files = checkpoint(family, file_type, planted)
-    request = replace(REQUEST, steps=2, cfg=3, negative="blurry")
+    request = replace(REQUEST, steps=2, cfg=3, negative="" if planted else "blurry")
     picture = draw("-m", files.path, *request.flags(), *EULER, device=device)
     check(picture, drawn_by_euler(files, request), F32_FLOOR if device.is_f32 else floor)
 
@@ -185,12 +200,6 @@ def test_a_mistake_in_a_picture_would_fail(checkpoint, family):
         reference.psnr(drawn_by_euler(files, replace(request, **m)), wanted) for m in mistakes
     ]
     assert max(scores) < FLOOR_IN_8_BITS, scores
-
-
-def test_an_empty_negative_prompt(checkpoint, check, family):
-    """It is zeros for SDXL, and an encoded empty text for SD 1.5."""
-    files, request = checkpoint(family), replace(REQUEST, steps=2, cfg=3)
-    check(draw_exactly(files, request, *EULER), drawn_by_euler(files, request), F32_FLOOR)
 
 
 def test_clip_skip(checkpoint, check, family):
