@@ -195,6 +195,6 @@ void step_ipndm_v(solver *s) {
 void step_lms(solver *s) {
     double weights[HIGHEST_ORDER] = {0};
     lagrange_weights(s, weights);
-    const double moved[] = {weights[0], weights[1] + weights[2], weights[3]};
+    const double moved[HIGHEST_ORDER] = {weights[0], weights[1] + weights[2], weights[3]};
     follow_slopes(s, s->to, moved, s->remembered < 2 ? s->remembered + 1 : s->remembered);
 }

@@ -86,46 +86,36 @@ static conditioning condition_sdxl(const encoders *e, const prompt *p) {
     return text;
 }
 
-enum {
-    SD1,
-    SDXL,
-    PURE_NOISE,
-    TURBO,
-    LIGHTNING_1,
-    LIGHTNING_2,
-    LIGHTNING_4,
-    LIGHTNING_8,
-    LCM,
-    GUIDED_LCM
-};
-
-static const model_variant variants[] = {
-    [SD1] = {"SD 1.5", .steps = 50, .cfg_scale = 7.5F},
-    [SDXL] = {"SDXL", .steps = 50, .cfg_scale = 6, .scheduler = "sgm_uniform",
-              .sampler = "dpm++2m"},
-    [PURE_NOISE] = {"a model of zero terminal SNR", .steps = 50, .cfg_scale = 6,
-                    .scheduler = "simple"},
-    [TURBO] = {"SDXL Turbo", .steps = 4, .cfg_scale = 1, .scheduler = "simple",
-               .sampler = "euler_a"},
-    [LIGHTNING_1] = {"SDXL Lightning", .steps = 1, .cfg_scale = 1, .scheduler = "simple"},
-    [LIGHTNING_2] = {"SDXL Lightning", .steps = 2, .cfg_scale = 1, .scheduler = "simple"},
-    [LIGHTNING_4] = {"SDXL Lightning", .steps = 4, .cfg_scale = 1, .scheduler = "simple"},
-    [LIGHTNING_8] = {"SDXL Lightning", .steps = 8, .cfg_scale = 1, .scheduler = "simple"},
-    [LCM] = {"LCM", .steps = 4, .cfg_scale = 1, .scheduler = "lcm", .sampler = "lcm"},
-    [GUIDED_LCM] = {"LCM", .steps = 4, .cfg_scale = 1, .guidance = 8, .scheduler = "lcm",
-                    .sampler = "lcm"},
-};
+static const model_variant SD1 = {"SD 1.5", .steps = 50, .cfg_scale = 7.5F};
+static const model_variant SDXL = {"SDXL", .steps = 50, .cfg_scale = 6, .scheduler = "sgm_uniform",
+                                   .sampler = "dpm++2m"};
+static const model_variant ZERO_SNR = {"a model of zero terminal SNR", .steps = 50, .cfg_scale = 6,
+                                       .scheduler = "simple"};
+static const model_variant TURBO = {"SDXL Turbo", .steps = 4, .cfg_scale = 1, .scheduler = "simple",
+                                    .sampler = "euler_a"};
+static const model_variant LIGHTNING_1 = {"SDXL Lightning", .steps = 1, .cfg_scale = 1,
+                                          .scheduler = "simple"};
+static const model_variant LIGHTNING_2 = {"SDXL Lightning", .steps = 2, .cfg_scale = 1,
+                                          .scheduler = "simple"};
+static const model_variant LIGHTNING_4 = {"SDXL Lightning", .steps = 4, .cfg_scale = 1,
+                                          .scheduler = "simple"};
+static const model_variant LIGHTNING_8 = {"SDXL Lightning", .steps = 8, .cfg_scale = 1,
+                                          .scheduler = "simple"};
+static const model_variant LCM = {"LCM", .steps = 4, .cfg_scale = 1, .scheduler = "lcm",
+                                  .sampler = "lcm"};
+static const model_variant GUIDED_LCM = {
+    "LCM", .steps = 4, .cfg_scale = 1, .scheduler = "lcm", .sampler = "lcm", .guidance = 8};
 
 // The first row whose word is in the name wins.
 static const struct {
     const char *word;
-    int variant;
+    const model_variant *variant;
 } sdxl_names[] = {
-    {"lightning1step", LIGHTNING_1},
-    {"lightning2step", LIGHTNING_2},
-    {"lightning8step", LIGHTNING_8},
-    {"lightning", LIGHTNING_4},
-    {"turbo", TURBO},
+    {"lightning1step", &LIGHTNING_1},
+    {"lightning2step", &LIGHTNING_2},
+    {"lightning8step", &LIGHTNING_8},
+    {"lightning", &LIGHTNING_4},
+    {"turbo", &TURBO},
 };
 
 // An empty tensor beside the networks.
@@ -139,13 +129,15 @@ static bool has_mark(const network *net, const char *name) {
 
 static const model_variant *variant(const network *net, const char *name) {
     if (network_weight(net, GUIDANCE_INPUT))
-        return &variants[GUIDED_LCM];
+        return &GUIDED_LCM;
     for (size_t i = 0; is_sdxl(net) && i < COUNT(sdxl_names); i++)
         if (strstr(name, sdxl_names[i].word))
-            return &variants[sdxl_names[i].variant];
+            return sdxl_names[i].variant;
     if (strstr(name, "lcm"))
-        return &variants[LCM];
-    return &variants[has_mark(net, "ztsnr") ? PURE_NOISE : is_sdxl(net) ? SDXL : SD1];
+        return &LCM;
+    if (has_mark(net, "ztsnr"))
+        return &ZERO_SNR;
+    return is_sdxl(net) ? &SDXL : &SD1;
 }
 
 // "Align Your Steps" (Sabour, Fidler and Kreis 2024), down to timestep 0.
@@ -156,7 +148,7 @@ static const float SDXL_ALIGNED[ALIGNED_STEPS + 1] = {
 
 static noising how_noised(const network *net) {
     prediction predicts = has_mark(net, "v_pred") ? PREDICTS_V : PREDICTS_NOISE;
-    if (variant_of(net) == &variants[LIGHTNING_1])
+    if (variant_of(net) == &LIGHTNING_1)
         predicts = PREDICTS_PICTURE;
     return (noising){predicts, has_mark(net, "ztsnr"), is_sdxl(net) ? SDXL_ALIGNED : SD1_ALIGNED};
 }

@@ -155,9 +155,10 @@ static void solvers_converge_at_their_order(void **state) {
     for (size_t i = 0; i < COUNT(KINDS) * COUNT(cases); i++) {
         noising n = *KINDS[i % COUNT(KINDS)];
         const char *name = cases[i / COUNT(KINDS)].name;
+        int expected = cases[i / COUNT(KINDS)].order;
         double order = log2(error_with(n, name, 32) / error_with(n, name, 64));
         print_message("%s converges at order %.2f\n", name, order);
-        assert_true(fabs(order - cases[i / COUNT(KINDS)].order) < 0.2);
+        assert_true(fabs(order - expected) < 0.2);
     }
 }
 

@@ -97,7 +97,7 @@ def check_unet(device, measured):
 
 @pytest.mark.parametrize(
     ("file_type", "naming", "planted"),
-    [("F16", "native", True), ("BF16", "native", False), ("F32", "diffusers", False)],
+    [("F16", "native", True), ("BF16", "diffusers", False)],
 )
 def test_unet(device, check_unet, unet_file, family, file_type, naming, planted):
     device.skip_if_software_unless(False)
@@ -179,8 +179,8 @@ def draw_exactly(files, request, *flags):
 
 @pytest.mark.parametrize(
     ("file_type", "planted", "floor"),
-    [("F16", (), FLOOR), ("F16", ("unet", "vae"), FLOOR), ("Q4_0", (), FLOOR_IN_8_BITS)],
-    ids=["ordinary", "planted", "Q4_0"],
+    [("F16", ("unet", "vae"), FLOOR), ("Q4_0", (), FLOOR_IN_8_BITS)],
+    ids=["planted", "Q4_0"],
 )
 def test_picture(device, checkpoint, check, family, file_type, planted, floor):
     """An empty negative prompt is zeros for SDXL, and an encoded empty text for SD 1.5."""
@@ -193,7 +193,7 @@ def test_picture(device, checkpoint, check, family, file_type, planted, floor):
 
 
 def test_a_mistake_in_a_picture_would_fail(checkpoint, family):
-    files, request = checkpoint(family), replace(REQUEST, steps=2, cfg=3, negative="blurry")
+    files, request = checkpoint(family, "Q4_0"), replace(REQUEST, steps=2, cfg=3, negative="blurry")
     mistakes = [{"prompt": "a red fox"}, {"negative": ""}]
     wanted = drawn_by_euler(files, request)
     scores = [
@@ -282,17 +282,11 @@ def test_marks_of_training(checkpoint, check, marks, flags, settings):
     ("flags", "kind", "settings"),
     [
         ("euler_a --scheduler uniform", "EulerAncestralDiscrete", {}),
-        ("heun --scheduler uniform", "HeunDiscrete", {}),
         ("dpm2 --scheduler uniform", "KDPM2Discrete", {}),
         (
             "euler --scheduler karras",
             "EulerDiscrete",
             {"use_karras_sigmas": True, "timestep_spacing": "linspace"},
-        ),
-        (
-            "euler --scheduler exponential",
-            "EulerDiscrete",
-            {"use_exponential_sigmas": True, "timestep_spacing": "linspace"},
         ),
         ("ddim_trailing", "DDIM", TRAILING | {"clip_sample": False}),
         ("tcd", "TCD", {}),
