@@ -138,7 +138,7 @@ static void follow_slopes(solver *s, double level, const double *weights, int or
     float *slope = s->scratch;
     mix(s, slope, 1 / s->from, s->x, -1 / s->from, s->clean);
     mix(s, s->x, 1, s->x, (level - s->from) * weights[0], slope);
-    for (int i = 1; i < order; i++)
+    for (int i = 1; i < MIN(order, HIGHEST_ORDER); i++)
         mix(s, s->x, 1, s->x, (level - s->from) * weights[i], s->past[i - 1]);
     remember(s, slope);
 }
@@ -147,7 +147,7 @@ static void follow_slopes(solver *s, double level, const double *weights, int or
 void step_euler_ge(solver *s) {
     double level = ancestral_level(s);
     bool extrapolates = s->remembered && s->to > 0;
-    const double weights[] = {extrapolates ? 2 : 1, -1};
+    const double weights[HIGHEST_ORDER] = {extrapolates ? 2 : 1, -1};
     follow_slopes(s, level, weights, extrapolates ? 2 : 1);
     climb_back(s, level);
 }

@@ -277,6 +277,13 @@ def test_marks_of_training(checkpoint, check, marks, flags, settings):
     check(draw_exactly(files, request, *flags), wanted, F32_FLOOR)
 
 
+def test_a_conversion_keeps_the_marks(checkpoint, tmp_path):
+    files = checkpoint("sdxl", marks=("v_pred", "ztsnr"))
+    pumice("convert", "-m", files.path, "-o", tmp_path / "model.gguf", "--type", "f16")
+    picture = draw("-m", tmp_path / "model.gguf", *REQUEST.flags(), device=F32_CPU)
+    assert reference.psnr(picture, draw_exactly(files, REQUEST)) > F32_FLOOR
+
+
 # Samplers whose definitions stable-diffusion.cpp and diffusers share, with diffusers' scheduler.
 @pytest.mark.parametrize(
     ("flags", "kind", "settings"),
