@@ -22,6 +22,9 @@ const cpu_kernel MULTIPLIED(kernels)[] = {
      run_narrow_convolution,
      narrow_convolution_floats,
      narrow_convolution_fits},
-    {{ROW_BASE(attention, OP_ATTENTION)}, run_narrow_attention, narrow_attention_floats, NULL},
+    {{ROW_BASE(attention, OP_ATTENTION), .rounds_to_bf16 = true},
+     run_narrow_attention,
+     narrow_attention_floats,
+     NULL},
     {.run = NULL},
 };
