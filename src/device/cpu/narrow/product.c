@@ -36,6 +36,7 @@ typedef struct {
 typedef struct {
     int first, rows; // of each source
     int tiles;
+    int first_panel, panel_count; // that it meets
 } block;
 
 static int lines_of(const matrix *packed) {
@@ -157,10 +158,10 @@ static void multiply_block(const blocked_product *job, const slab *s, const bloc
         own->notes[slot] =
             narrow_row(from, own->scratch, own->tiles + row_start(slot, s->lines), TILE_LINE);
     }
-    int groups = parts_needed(s->panel_count, GROUP_PANELS);
+    int groups = parts_needed(b->panel_count, GROUP_PANELS);
     for (int i = 0; i < groups; i++) {
-        panel_group g = {.first = start_of_part(s->panel_count, groups, i)};
-        g.count = start_of_part(s->panel_count, groups, i + 1) - g.first;
+        panel_group g = {.first = b->first_panel + start_of_part(b->panel_count, groups, i)};
+        g.count = b->first_panel + start_of_part(b->panel_count, groups, i + 1) - g.first;
         for (int line = 0; line < s->lines; line += CHUNK_LINES)
             for (int index = 0; index < g.count; index++) {
                 multiply_chunk(s, b, g, index, line, own);
@@ -180,12 +181,19 @@ static int slots_for(const slab *s) {
 static void multiply_slab(const blocked_product *job, const slab *s, const workspace *space) {
     int grain = MAX(LANES, NARROW_ROWS / job->sources), grains = parts_needed(job->rows, grain);
     int blocks = parts_needed(grains, slots_for(s) / job->sources / grain);
-    blocks = MIN(grains, (int)round_up(blocks, omp_get_num_threads()));
+    // With too few rows to go round, as an adapter's factor has, the threads share out the panels.
+    int threads = omp_get_num_threads();
+    int shares = grains < threads && s->panel_count >= threads ? threads : 1;
+    if (shares == 1)
+        blocks = MIN(grains, (int)round_up(blocks, threads));
 #pragma omp for schedule(dynamic)
-    for (int i = 0; i < blocks; i++) {
+    for (int item = 0; item < blocks * shares; item++) {
+        int i = item / shares, share = item % shares;
         block b = {.first = start_of_part(grains, blocks, i) * grain};
         b.rows = MIN(start_of_part(grains, blocks, i + 1) * grain, job->rows) - b.first;
         b.tiles = parts_needed(job->sources * b.rows, NARROW_ROWS);
+        b.first_panel = start_of_part(s->panel_count, shares, share);
+        b.panel_count = start_of_part(s->panel_count, shares, share + 1) - b.first_panel;
         if (!is_stopping(space))
             multiply_block(job, s, &b, (narrow_space *)space->own);
     }
