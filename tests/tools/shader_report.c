@@ -122,6 +122,12 @@ static void add_steps(const gpu *g, const plan *p, variant_list *list, error *er
     }
 }
 
+static stage z_image_stage(const network *net, latent_shape latent, error *err) {
+    const weight *text_input = network_weight(net, z_image_family.width_matrix);
+    return denoiser_stage(net, &(denoiser_form){latent, TEXT_ROWS, .text_cols = text_input->cols},
+                          err);
+}
+
 static void add_network(gpu *g, network_role role, value_type type, variant_list *list,
                         error *err) {
     synthetic_kind kind = role == ROLE_VAE ? SYNTHETIC_FLUX1_DECODER : SYNTHETIC_Z_IMAGE;
@@ -132,8 +138,8 @@ static void add_network(gpu *g, network_role role, value_type type, variant_list
     static const precision precisions[] = {PRECISION_EXACT, PRECISION_FAST};
     for (size_t i = 0; i < COUNT(precisions) && !failed(err); i++) {
         g->base.precision = precisions[i];
-        stage s = role == ROLE_VAE ? decoder_stage(net, latent, err)
-                                   : denoiser_stage(net, latent, TEXT_ROWS, err);
+        stage s =
+            role == ROLE_VAE ? decoder_stage(net, latent, 0, err) : z_image_stage(net, latent, err);
         plan *p = plan_compile(&whole, s.output, err);
         if (p)
             add_steps(g, p, list, err);
