@@ -106,6 +106,15 @@ static void add_passes(const gpu *g, const step *s, variant_list *list, error *e
     }
 }
 
+static void add_adapted(const gpu *g, step s, variant_list *list, error *err) {
+    product_step *p = &s.product;
+    p->term.x.values = activation_matrix(0, s.kernel->term_operand, p->out.rows, TERM_MULTIPLE);
+    p->term.w.values = activation_matrix(0, s.kernel->term_operand, p->out.cols, TERM_MULTIPLE);
+    if (p->up.values.rows)
+        p->up_term = p->term;
+    add_passes(g, &s, list, err);
+}
+
 // With the other tilings of each step's shader, since tuning on a real card may pick any.
 static void add_steps(const gpu *g, const plan *p, variant_list *list, error *err) {
     size_t count;
@@ -119,6 +128,8 @@ static void add_steps(const gpu *g, const plan *p, variant_list *list, error *er
                 vulkan_backend.accepts(&g->base, &k->base, &tiled))
                 add_passes(g, &tiled, list, err);
         }
+        if (s->kernel->folds_terms)
+            add_adapted(g, *s, list, err);
     }
 }
 
