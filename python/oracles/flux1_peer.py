@@ -59,7 +59,8 @@ def write_vae(path: Path) -> None:
     """It insists on an encoder of the true size, and samples from it: this has no variance."""
     tensors = stored(Autoencoder(16, WIDTHS), "F32").tensors
     tensors |= {n: t for n, t in repeating(Autoencoder(), "F16").items() if "encoder." in n}
-    tensors["encoder.conv_out.bias"], _ = encode(np.repeat(np.float32([0, -30]), 16), "F32")
+    bias = np.repeat(np.array([0, -30], np.float32), 16)
+    tensors["encoder.conv_out.bias"], _ = encode(bias, "F32")
     write_safetensors(path, tensors)
 
 

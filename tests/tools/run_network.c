@@ -88,7 +88,7 @@ static latent_shape latent_of(const network *net, int height, int width, error *
 }
 
 static float *room_for(trial *t, const stage *s, error *err) {
-    return failed(err) ? NULL : ARENA_NEW(&t->pool, float, output_count(s), err);
+    return s->output ? ARENA_NEW(&t->pool, float, output_count(s), err) : NULL;
 }
 
 static void save(const trial *t, const float *values, size_t count, error *err) {
