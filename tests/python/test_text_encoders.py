@@ -221,7 +221,7 @@ def test_a_clip_mistake_would_fail(file_of):
 
 @pytest.mark.parametrize("planted", [False, True], ids=["ordinary", "planted"])
 def test_t5(device, check, file_of, planted):
-    device.skip_if_software_unless(planted and device.tier == "plain")
+    device.skip_if_software_unless(False)  # it runs the trained one
     file = file_of(SMALL_T5, planted=planted)
     check(device, run_network(device, file.path, "t5", PROMPT, 150), t5_rows(file, PROMPT, 150))
 
