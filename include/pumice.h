@@ -290,6 +290,7 @@ typedef struct {
     pumice_hires hires;
     pumice_preview_function *preview; // may be NULL; it gets `progress_context`
     int preview_interval;             // in steps; 0 is 1
+    const char *prediction;           // "eps" or "v", for a U-Net whose file does not say
 } pumice_image_request;
 
 // 512x512, seed 42, one picture, and everything else unset.

@@ -12,7 +12,8 @@
 #include "pull.h"
 #include "repeat.h"
 
-// A set fills the roles that no flag has filled. `paths` holds the text.
+// A set fills the roles that no flag has filled, and a vision tower's only for editing. `paths`
+// holds the text.
 static void use_set(const model_set *set, settings *job, file_path *paths, pumice_error *err) {
     pumice_model_options *f = &job->files;
     const char **roles[SET_FILES] = {[SET_DIFFUSION_MODEL] = &f->diffusion_model,
@@ -23,7 +24,7 @@ static void use_set(const model_set *set, settings *job, file_path *paths, pumic
                                      [SET_T5] = &f->t5};
     model_set wanted = *set;
     for (int i = 0; i < SET_FILES; i++) {
-        if (*roles[i]) {
+        if (*roles[i] || (i == SET_VISION && !job->references.count)) {
             wanted.files[i] = NULL;
         } else if (set->files[i]) {
             paths[i] = set_file_path(set->files[i], err);

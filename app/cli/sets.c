@@ -8,6 +8,8 @@
 
 #define KLEIN_4B "Comfy-Org/vae-text-encorder-for-flux-klein-4b" // spelled so on the hub
 #define Z_IMAGE_TURBO "Comfy-Org/z_image_turbo"
+#define FLUX_ENCODERS "comfyanonymous/flux_text_encoders"
+#define QWEN3_VL_8B "Qwen/Qwen3-VL-8B-Instruct-GGUF"
 #define DIFFUSION_MODELS "split_files/diffusion_models/"
 
 // Downloads share one folder unless they name their own, so no two may have the same name.
@@ -31,14 +33,26 @@ static const set_file flux1_vae = {Z_IMAGE_TURBO, "split_files/vae/ae.safetensor
                                    .gigabytes = 0.34};
 static const set_file flux2_vae = {KLEIN_4B, "split_files/vae/flux2-vae.safetensors",
                                    .gigabytes = 0.34};
+static const set_file clip_l = {FLUX_ENCODERS, "clip_l.safetensors", .gigabytes = 0.25};
+static const set_file t5_xxl = {FLUX_ENCODERS, "t5xxl_fp16.safetensors", .gigabytes = 9.79};
+static const set_file qwen3_vl_8b = {QWEN3_VL_8B, "Qwen3VL-8B-Instruct-Q4_K_M.gguf",
+                                     .gigabytes = 5.03};
+static const set_file tower_8b = {QWEN3_VL_8B, "mmproj-Qwen3VL-8B-Instruct-F16.gguf",
+                                  .gigabytes = 1.16};
+static const set_file qwen_image_vae = {
+    "Comfy-Org/Qwen-Image-2.1", "vae/qwen_image_2.1_vae_bf16.safetensors", .gigabytes = 0.68};
 
-#define GGUF(repository, path, size)                                                               \
+#define PUBLISHED(repository, path, size)                                                          \
     &(const set_file) {                                                                            \
         repository, path, .gigabytes = (size)                                                      \
     }
+#define FLUX1(repository, path)                                                                    \
+    .files = {PUBLISHED(repository, path, 12.7), [SET_VAE] = &flux1_vae, [SET_CLIP_L] = &clip_l,   \
+              [SET_T5] = &t5_xxl}
+#define CHECKPOINT(repository, path, size) .files = {PUBLISHED(repository, path, size)}
 #define QWEN35_122B(part, size)                                                                    \
-    GGUF("unsloth/Qwen3.5-122B-A10B-GGUF",                                                         \
-         "Q4_K_M/Qwen3.5-122B-A10B-Q4_K_M-0000" part "-of-00003.gguf", size)
+    PUBLISHED("unsloth/Qwen3.5-122B-A10B-GGUF",                                                    \
+              "Q4_K_M/Qwen3.5-122B-A10B-Q4_K_M-0000" part "-of-00003.gguf", size)
 #define SMOLLM2(path, size)                                                                        \
     &(const set_file) {                                                                            \
         "HuggingFaceTB/SmolLM2-135M-Instruct", path, size, "SmolLM2-135M-Instruct"                 \
@@ -57,22 +71,42 @@ const model_set model_sets[] = {
     {"z-image-turbo", "Z-Image Turbo, bf16", "Apache-2.0",
      .files = {&z_image_turbo, &qwen3_4b, &flux1_vae}},
     {"z-image", "Z-Image base, bf16", "Apache-2.0", .files = {&z_image, &qwen3_4b, &flux1_vae}},
+    {"flux1-schnell", "FLUX.1 schnell, Q8_0", "Apache-2.0",
+     FLUX1("city96/FLUX.1-schnell-gguf", "flux1-schnell-Q8_0.gguf")},
+    {"flux1-dev", "FLUX.1 dev, Q8_0", "FLUX Non-Commercial",
+     FLUX1("city96/FLUX.1-dev-gguf", "flux1-dev-Q8_0.gguf")},
+    {"flux1-kontext", "FLUX.1 Kontext dev, Q8_0", "FLUX Non-Commercial",
+     FLUX1("QuantStack/FLUX.1-Kontext-dev-GGUF", "flux1-kontext-dev-Q8_0.gguf")},
+    {"qwen-image-2.1", "Qwen Image 2.1, Q8_0", "Qwen Research",
+     .files = {PUBLISHED("leejet/Qwen-Image-2.1-GGUF", "qwen_image_2.1-Q8_0.gguf", 7.69),
+               &qwen3_vl_8b, &qwen_image_vae, &tower_8b},
+     .side = 1024},
+    {"sdxl", "SDXL 1.0, F16", "Open RAIL++-M",
+     CHECKPOINT("stabilityai/stable-diffusion-xl-base-1.0", "sd_xl_base_1.0.safetensors", 6.94),
+     .side = 1024},
+    {"sdxl-lightning", "SDXL Lightning, 4 steps, F16", "Open RAIL++-M",
+     CHECKPOINT("ByteDance/SDXL-Lightning", "sdxl_lightning_4step.safetensors", 6.94),
+     .side = 1024},
+    {"sd-1.5", "SD 1.5, F32", "Open RAIL-M",
+     CHECKPOINT("stable-diffusion-v1-5/stable-diffusion-v1-5", "v1-5-pruned-emaonly.safetensors",
+                4.27)},
 
     {"smollm2-135m", "SmolLM2 135M Instruct, bf16",
      LANGUAGE_MODEL(SMOLLM2("model.safetensors", 0.27), SMOLLM2("config.json", 1e-6),
                     SMOLLM2("generation_config.json", 1e-6), SMOLLM2("tokenizer.json", 2e-3),
                     SMOLLM2("tokenizer_config.json", 4e-6))},
     {"qwen3-4b", "Qwen3 4B, Q4_K_M",
-     LANGUAGE_MODEL(GGUF("Qwen/Qwen3-4B-GGUF", "Qwen3-4B-Q4_K_M.gguf", 2.5))},
+     LANGUAGE_MODEL(PUBLISHED("Qwen/Qwen3-4B-GGUF", "Qwen3-4B-Q4_K_M.gguf", 2.5))},
     {"qwen3-30b-a3b", "Qwen3 30B-A3B, Q4_K_M",
-     LANGUAGE_MODEL(GGUF("Qwen/Qwen3-30B-A3B-GGUF", "Qwen3-30B-A3B-Q4_K_M.gguf", 18.56))},
+     LANGUAGE_MODEL(PUBLISHED("Qwen/Qwen3-30B-A3B-GGUF", "Qwen3-30B-A3B-Q4_K_M.gguf", 18.56))},
     {"gpt-oss-20b", "gpt-oss 20B, MXFP4",
-     LANGUAGE_MODEL(GGUF("ggml-org/gpt-oss-20b-GGUF", "gpt-oss-20b-MXFP4.gguf", 12.11))},
+     LANGUAGE_MODEL(PUBLISHED("ggml-org/gpt-oss-20b-GGUF", "gpt-oss-20b-MXFP4.gguf", 12.11))},
     {"qwen3-next-80b-a3b", "Qwen3-Next 80B-A3B, Q4_K_M",
-     LANGUAGE_MODEL(GGUF("Qwen/Qwen3-Next-80B-A3B-Instruct-GGUF",
-                         "Qwen3-Next-80B-A3B-Instruct-Q4_K_M.gguf", 48.4))},
+     LANGUAGE_MODEL(PUBLISHED("Qwen/Qwen3-Next-80B-A3B-Instruct-GGUF",
+                              "Qwen3-Next-80B-A3B-Instruct-Q4_K_M.gguf", 48.4))},
     {"qwen3.5-35b-a3b", "Qwen3.5 35B-A3B, Q4_K_M",
-     LANGUAGE_MODEL(GGUF("unsloth/Qwen3.5-35B-A3B-GGUF", "Qwen3.5-35B-A3B-Q4_K_M.gguf", 22.02))},
+     LANGUAGE_MODEL(
+         PUBLISHED("unsloth/Qwen3.5-35B-A3B-GGUF", "Qwen3.5-35B-A3B-Q4_K_M.gguf", 22.02))},
     {"qwen3.5-122b-a10b", "Qwen3.5 122B-A10B, Q4_K_M",
      LANGUAGE_MODEL(QWEN35_122B("1", 0.01), QWEN35_122B("2", 49.9), QWEN35_122B("3", 26.6))},
     {0},

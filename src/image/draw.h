@@ -17,6 +17,7 @@ void pipeline_check(const pipeline *p, error *err);
 void request_resolve(const pipeline *p, pumice_image_request *request, error *err);
 
 // The request has been resolved.
+noising noising_for(const network *diffusion, const pumice_image_request *request, error *err);
 schedule_options schedule_for(const network *diffusion, const pumice_image_request *request,
                               latent_shape shape, int steps);
 pumice_picture *draw(const pipeline *p, const pumice_image_request *request, error *err);

@@ -1,6 +1,7 @@
 // What is settled before any work: that the files fit together, and what a request asks for.
 #include <math.h>
 #include <string.h>
+#include <strings.h>
 #include <sys/random.h>
 
 #include "base/log.h"
@@ -79,13 +80,35 @@ static float usual_shift(const network *diffusion, const char *scheduler, int wi
     return variant->shift_for ? variant->shift_for(width / side * (height / side)) : variant->shift;
 }
 
+noising noising_for(const network *diffusion, const pumice_image_request *r, error *err) {
+    static const struct {
+        const char *name;
+        prediction predicts;
+    } names[] = {{"eps", PREDICTS_NOISE},
+                 {"v", PREDICTS_V},
+                 {"sd3_flow", PREDICTS_FLOW},
+                 {"flux_flow", PREDICTS_FLOW}};
+    noising n = noising_of(diffusion);
+    bool is_flow = n.predicts == PREDICTS_FLOW;
+    for (size_t i = 0; r->prediction && i < COUNT(names); i++)
+        if (strcasecmp(r->prediction, names[i].name) == 0 &&
+            (names[i].predicts == PREDICTS_FLOW) == is_flow) {
+            n.predicts = names[i].predicts;
+            return n;
+        }
+    if (r->prediction)
+        fail(err, "the prediction of %s may be %s, not \"%.64s\"", family_of(diffusion)->name,
+             is_flow ? "flux_flow or sd3_flow" : "eps or v", r->prediction);
+    return n;
+}
+
 schedule_options schedule_for(const network *diffusion, const pumice_image_request *r,
                               latent_shape shape, int steps) {
     const diffusion_family *family = family_of(diffusion);
     const model_variant *variant = variant_of(diffusion);
+    // The usual shift may depend on the size, so a second pass has its own.
     float shift = r->flow_shift;
-    if (shift ==
-        usual_shift(diffusion, r->scheduler, r->width, r->height)) // a second pass has its own
+    if (shift == usual_shift(diffusion, r->scheduler, r->width, r->height))
         shift = usual_shift(diffusion, r->scheduler, shape.width * family->cell_pixels,
                             shape.height * family->cell_pixels);
     bool is_published = strcmp(r->scheduler, published_scheduler(variant)) == 0;
@@ -226,6 +249,7 @@ void request_resolve(const pipeline *p, pumice_image_request *r, error *err) {
     r->negative_prompt = r->negative_prompt ? r->negative_prompt : "";
     resolve_size(family, &r->width, &r->height, err);
     resolve_schedule(diffusion, r, err);
+    noising_for(diffusion, r, err);
     resolve_references(family, r, err);
     resolve_start(r, err);
     resolve_hires(family, r, err);

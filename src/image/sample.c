@@ -132,7 +132,7 @@ void job_sample(job *j, pass *p, error *err) {
         return;
     const pumice_image_request *r = j->request;
     arena pool = {0};
-    sampler_state s = {j, p, .noising = noising_of(j->encoders.nets[ROLE_DIFFUSION])};
+    sampler_state s = {j, p, .noising = noising_for(j->encoders.nets[ROLE_DIFFUSION], r, err)};
     choose_sigmas(&s, &pool, err);
     for (int side = 0; side < p->sampling.count; side++)
         s.predicted[side] = ARENA_NEW(&pool, float, latent_count(p->shape), err);

@@ -63,6 +63,12 @@ static tensor with_summary(conditioning text) {
         return text.rows;
     float *zeros;
     int missing = text.rows->cols - text.summary->cols;
+    if (missing < 0) {
+        fail(text.rows->graph->err,
+             "the prompt's summary, of %d values, is wider than its rows, of %d",
+             text.summary->cols, text.rows->cols);
+        return text.rows;
+    }
     tensor summary = missing
                          ? join_cols(text.summary, constant(text.rows->graph, 1, missing, &zeros))
                          : text.summary;

@@ -227,6 +227,7 @@ def test_previews_come_at_their_interval(small_files, tmp_path, model):
     ("model", "flags", "message"),
     [
         ("z-image-turbo", "-r IN", "Z-Image does not edit from references"),
+        ("klein-4b", "--prediction v", 'may be flux_flow or sd3_flow, not "v"'),
         ("klein-4b", "--mask IN", "a mask needs a picture to draw over"),
         ("klein-4b", "-i IN --strength 1.5", "the strength is 1.5, and must be from 0 to 1"),
         ("klein-4b", "-r IN " * 11, "at most 10 times"),

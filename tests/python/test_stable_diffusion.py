@@ -267,9 +267,10 @@ V = {"prediction_type": "v_prediction"}
     ("marks", "flags", "settings"),
     [
         (("v_pred",), EULER, V),
+        ((), [*EULER, "--prediction", "v"], V),
         (("v_pred", "ztsnr"), [], V | TRAILING | {"rescale_betas_zero_snr": True}),
     ],
-    ids=["v", "ztsnr"],
+    ids=["v", "flag", "ztsnr"],
 )
 def test_marks_of_training(checkpoint, check, marks, flags, settings):
     files, request = checkpoint("sdxl", marks=marks), replace(REQUEST, steps=4)
