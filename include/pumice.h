@@ -279,6 +279,7 @@ typedef struct {
     int reference_count;
     bool keeps_reference_size;
     const char *reference_preset; // another way to edit, where the model has one
+    bool numbers_references;      // each has its own place, where the model would tile them
     float image_cfg_scale;        // guidance towards the references; other than 1, it costs a pass
 
     // A picture to draw over, which is cut and resized to fit. `strength`, of 0 to 1, is the share

@@ -92,6 +92,7 @@ stage_vulkan() {
     for test in fit images; do
         PUMICE_TEST_TIER=plain validated "$PUMICE_BUILD/test_plan_$test"
     done
+    PUMICE_SHIM_ROLL=1 validated "$PUMICE_BUILD/test_plan_adapters"
     for test in fetch runtime; do
         validated "$PUMICE_BUILD/test_device_$test"
         PUMICE_SHIM_DEVICES=rx6950xt validated "$PUMICE_BUILD/test_device_$test"

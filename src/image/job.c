@@ -37,8 +37,12 @@ static void gather_networks(job *j, const pipeline *p, error *err) {
 }
 
 static reference_options referring_of(const pumice_image_request *r, int side) {
-    return (reference_options){side == UNREFERRED ? 0 : r->reference_count, r->width, r->height,
-                               r->keeps_reference_size, r->reference_preset};
+    return (reference_options){side == UNREFERRED ? 0 : r->reference_count,
+                               r->width,
+                               r->height,
+                               r->keeps_reference_size,
+                               r->reference_preset,
+                               r->numbers_references};
 }
 
 static void write_references(job *j, error *err) {

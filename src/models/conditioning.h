@@ -23,6 +23,7 @@ typedef struct {
     int width, height;  // of the picture that is drawn
     bool keeps_size;    // as far as the model's grid allows
     const char *preset; // NULL, or one of the family's
+    bool numbers_each;  // where the model would lay them side by side
 } reference_options;
 
 typedef struct {

@@ -48,7 +48,8 @@ static tensor place_tokens(graph *g, const diffusion_inputs *in) {
         {in->text.rows->rows, .cols = 1},
         {in->tokens->rows, in->grid.cols, .down = {0, 1}, .across = {0, 0, 1}},
     };
-    bool has_planes = in->referring.preset && strcmp(in->referring.preset, "flux2") == 0;
+    bool has_planes = in->referring.numbers_each ||
+                      (in->referring.preset && strcmp(in->referring.preset, "flux2") == 0);
     token_grid taken = {0};
     for (int i = 0; i < in->referring.count; i++) {
         token_grid grid = in->references[i].grid;

@@ -285,6 +285,13 @@ def test_peer(device, peer_cases, check, case):
     )
 
 
+def test_the_older_flag_gives_each_reference_its_plane_too(peer_cases):
+    *flags, flag, preset = peer_cases["planes"]
+    assert (flag, preset) == ("--ref-image-args", "preset=flux2")
+    picture = draw(*flags, "--increase-ref-index", device=F32_CPU)
+    assert reference.psnr(picture, peer_picture("planes")) > F32_FLOOR
+
+
 def test_the_peer_would_notice_weights_left_out(peer_cases):
     flags = [word.replace(":4)", ":1)") for word in peer_cases["weights"]]
     assert reference.psnr(draw(*flags, device=F32_CPU), peer_picture("weights")) < F32_FLOOR - 5
