@@ -95,7 +95,7 @@ class Krea2(Network):
 
 
 SMALL_KREA2 = Krea2(
-    256, layers=2, kv_heads=1, text_width=qwen3_vl.SMALL_QWEN3_VL.width, text_heads=2
+    256, layers=2, kv_heads=1, text_width=qwen3_vl.SMALL_QWEN3_VL.width, text_heads=1
 )
 
 

@@ -227,5 +227,5 @@ def sample_picture(width: int, height: int, seed: int = 0) -> Image.Image:
         Image.fromarray(random.integers(0, 256, (side, side, 3), np.uint8)).resize((width, height))
         for side in (3, 11, 47)
     ]
-    mixed = 128 + 1.8 * (np.mean(layers, axis=0) - 128)
+    mixed = 128 + 1.8 * (np.array(layers).mean(axis=0) - 128)
     return Image.fromarray(mixed.clip(0, 255).astype(np.uint8))

@@ -112,12 +112,12 @@ static tensor velocity(scope w, diffusion_inputs in) {
     tensor angles = rope_angles(w.graph, AXES, places, REFERENCES + in.referring.count);
 
     stream streams[MOST_STREAMS];
-    int count = in.referring.count ? MOST_STREAMS : REFERENCES;
+    int count = inputs[REFERENCES] ? MOST_STREAMS : REFERENCES;
     for (int i = 0, first = 0; i < count; first += inputs[i++]->rows)
         streams[i] = own_blocks(w, i, inputs[i], i == PICTURE ? now : clean,
                                 rows_of(angles, first, inputs[i]->rows));
     // Nothing reads this, so it is never computed. It claims the weights that only edits need.
-    if (!in.referring.count)
+    if (!inputs[REFERENCES])
         own_blocks(w, REFERENCES, in.tokens, clean, rows_of(angles, 0, in.tokens->rows));
     run_stack(w, "single_transformer_blocks", streams, count, angles);
 

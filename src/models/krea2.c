@@ -168,8 +168,9 @@ static tensor velocity(scope w, diffusion_inputs in) {
     tensor text = norm(fuse_text(at(w, "text_fusion"), in.text.rows), at(w, "txt_in.norm"));
     text = two_layers(at(w, "txt_in"), text);
 
-    stream streams[MOST_STREAMS] = {[NOISY] = {join_rows(text, affine(in.tokens, at(w, "img_in"))),
-                                               shared_modulation(w, time)}};
+    stream streams[MOST_STREAMS] = {0};
+    streams[NOISY].x = join_rows(text, affine(in.tokens, at(w, "img_in")));
+    streams[NOISY].shared = shared_modulation(w, time);
     token_run places[2 + PUMICE_MAX_REFERENCES] = {{text->rows, .cols = 1},
                                                    picture_places(in.grid, 0)};
     stream *referring = &streams[is_second_preset(in.referring) ? NOISY : CLEAN];
