@@ -151,7 +151,9 @@ typedef struct {
     int width, height;
     uint8_t *pixels; // RGB, top row first, no padding
     int64_t seed;    // the one that drew it
-    uint8_t *alpha;  // NULL, or a byte for each pixel, 255 where it is opaque
+    // NULL, or the end of `pixels`, where a byte for each pixel then follows, 255 if it is opaque.
+    // Any other value counts as NULL, so a picture may leave it unset.
+    uint8_t *alpha;
 } pumice_picture;
 
 enum { PUMICE_MAX_INPUT_PIXELS = 1 << 27 };

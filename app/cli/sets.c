@@ -9,6 +9,7 @@
 #define KLEIN_4B "Comfy-Org/vae-text-encorder-for-flux-klein-4b" // spelled so on the hub
 #define Z_IMAGE_TURBO "Comfy-Org/z_image_turbo"
 #define FLUX_ENCODERS "comfyanonymous/flux_text_encoders"
+#define QWEN3_VL_4B "Qwen/Qwen3-VL-4B-Instruct-GGUF"
 #define QWEN3_VL_8B "Qwen/Qwen3-VL-8B-Instruct-GGUF"
 #define DIFFUSION_MODELS "split_files/diffusion_models/"
 
@@ -35,6 +36,14 @@ static const set_file flux2_vae = {KLEIN_4B, "split_files/vae/flux2-vae.safetens
                                    .gigabytes = 0.34};
 static const set_file clip_l = {FLUX_ENCODERS, "clip_l.safetensors", .gigabytes = 0.25};
 static const set_file t5_xxl = {FLUX_ENCODERS, "t5xxl_fp16.safetensors", .gigabytes = 9.79};
+static const set_file qwen3_vl_4b = {QWEN3_VL_4B, "Qwen3VL-4B-Instruct-Q4_K_M.gguf",
+                                     .gigabytes = 2.5};
+static const set_file tower_4b = {QWEN3_VL_4B, "mmproj-Qwen3VL-4B-Instruct-F16.gguf",
+                                  .gigabytes = 0.84};
+static const set_file wan_vae = {"Comfy-Org/Wan_2.1_ComfyUI_repackaged",
+                                 "split_files/vae/wan_2.1_vae.safetensors", .gigabytes = 0.25};
+static const set_file flux3 = {"black-forest-labs/flux-3-image-klein", "model.safetensors", 11.1,
+                               "flux-3-image-klein"};
 static const set_file qwen3_vl_8b = {QWEN3_VL_8B, "Qwen3VL-8B-Instruct-Q4_K_M.gguf",
                                      .gigabytes = 5.03};
 static const set_file tower_8b = {QWEN3_VL_8B, "mmproj-Qwen3VL-8B-Instruct-F16.gguf",
@@ -77,6 +86,12 @@ const model_set model_sets[] = {
      FLUX1("city96/FLUX.1-dev-gguf", "flux1-dev-Q8_0.gguf")},
     {"flux1-kontext", "FLUX.1 Kontext dev, Q8_0", "FLUX Non-Commercial",
      FLUX1("QuantStack/FLUX.1-Kontext-dev-GGUF", "flux1-kontext-dev-Q8_0.gguf")},
+    {"flux3", "FLUX.3 Image Klein, bf16", "FLUX Kommunity",
+     .files = {&flux3, &qwen3_vl_4b, &flux2_vae}, .side = 1024},
+    {"krea2-turbo", "Krea 2 Turbo, MXFP4", "Krea 2 Community",
+     .files = {PUBLISHED("gguf-org/krea-2-gguf", "krea2_turbo-mxfp4_moe.gguf", 6.84), &qwen3_vl_4b,
+               &wan_vae, &tower_4b},
+     .side = 1024},
     {"qwen-image-2.1", "Qwen Image 2.1, Q8_0", "Qwen Research",
      .files = {PUBLISHED("leejet/Qwen-Image-2.1-GGUF", "qwen_image_2.1-Q8_0.gguf", 7.69),
                &qwen3_vl_8b, &qwen_image_vae, &tower_8b},

@@ -14,10 +14,16 @@ picture picture_create(int width, int height, bool has_alpha, error *err) {
         fail(err, "a picture of %dx%d is outside the limits of 1 to %d pixels", width, height,
              PUMICE_MAX_INPUT_PIXELS);
     picture p = {.width = width, .height = height};
-    p.pixels = NEW(uint8_t, 3 * pixel_count(&p), err);
-    p.alpha = has_alpha ? NEW(uint8_t, pixel_count(&p), err) : NULL;
-    if (failed(err))
-        picture_free(&p);
+    p.pixels = NEW(uint8_t, (3 + has_alpha) * pixel_count(&p), err);
+    if (!p.pixels)
+        return (picture){0};
+    p.alpha = has_alpha ? p.pixels + 3 * pixel_count(&p) : NULL;
+    return p;
+}
+
+picture picture_view(const pumice_picture *given) {
+    picture p = *given;
+    p.alpha = p.alpha == p.pixels + 3 * pixel_count(&p) ? p.alpha : NULL;
     return p;
 }
 
@@ -27,7 +33,6 @@ picture picture_copy(const picture *p, error *err) {
 
 void picture_free(picture *p) {
     free(p->pixels);
-    free(p->alpha);
     *p = (picture){0};
 }
 

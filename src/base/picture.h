@@ -5,6 +5,9 @@
 
 typedef pumice_picture picture;
 
+// A caller's picture, whose `alpha` may be unset, as these functions take it. It copies no pixels.
+picture picture_view(const pumice_picture *given);
+
 // Each of these returns a new picture, which has no pixels after a failure.
 picture picture_create(int width, int height, bool has_alpha, error *err);
 picture picture_copy(const picture *p, error *err);

@@ -44,6 +44,8 @@ tensor cols_of(tensor x, int first, int count) {
 }
 
 tensor join_rows(tensor top, tensor bottom) {
+    if (!top)
+        return bottom;
     require_fit(top->cols == bottom->cols, top, bottom);
     node n = like(top, NODE_JOIN);
     n.b = bottom;
@@ -53,6 +55,8 @@ tensor join_rows(tensor top, tensor bottom) {
 }
 
 tensor join_cols(tensor left, tensor right) {
+    if (!left)
+        return right;
     require_fit(left->rows == right->rows, left, right);
     require_multiple(left, left->cols, COLUMN_ALIGNMENT);
     node n = like(left, NODE_JOIN);
@@ -349,7 +353,7 @@ tensor wide_attention(tensor q, tensor k, tensor v) {
             weighted(NODE_PRODUCT, graph_add(g, like(scores, NODE_SOFTMAX)), channels, NULL, 1);
         part.width = q->width;
         part.stored = v->stored;
-        out = out ? join_rows(out, graph_add(g, part)) : graph_add(g, part);
+        out = join_rows(out, graph_add(g, part));
     }
     return out ? out : &g->poison;
 }

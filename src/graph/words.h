@@ -3,7 +3,7 @@
 
 #include "graph/graph.h"
 
-// Views and joins, which copy nothing.
+// Views and joins, which copy nothing. A join may start from NULL.
 
 tensor rows_of(tensor x, int first, int count);
 tensor cols_of(tensor x, int first, int count);

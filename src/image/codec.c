@@ -33,7 +33,8 @@ void pumice_picture_save(const pumice_picture *p, const char *path, const char *
     }
     new_file file = file_create(path, err);
     if (!failed(err)) {
-        writer_for(path)(p, parameters, file.stream, err);
+        picture own = picture_view(p);
+        writer_for(path)(&own, parameters, file.stream, err);
         error_prefix(err, "cannot write %s", path);
     }
     file_finish(&file, err);
@@ -57,10 +58,8 @@ void codec_separate(const uint8_t *rgba, picture *p) {
         p->alpha[i] = rgba[4 * i + 3];
         is_opaque &= p->alpha[i] == 255;
     }
-    if (is_opaque) {
-        free(p->alpha);
+    if (is_opaque)
         p->alpha = NULL;
-    }
 }
 
 // A '?' stands for any byte.

@@ -8,7 +8,8 @@
 
 // A model without alpha must not see the colours that transparency hides.
 static picture visible_part(const picture *given, int colours, error *err) {
-    return colours == 3 ? picture_over_white(given, err) : picture_copy(given, err);
+    picture p = picture_view(given);
+    return colours == 3 ? picture_over_white(&p, err) : picture_copy(&p, err);
 }
 
 picture prepared_reference(const diffusion_family *family, const picture *given, int index,
@@ -51,10 +52,11 @@ static bool is_rubbed_out(const picture *mask) {
 }
 
 bool *repainted_pixels(const picture *mask, int width, int height, error *err) {
-    picture fitted = picture_covering(mask, width, height, FILTER_NEAREST, err);
+    picture whole = picture_view(mask);
+    picture fitted = picture_covering(&whole, width, height, FILTER_NEAREST, err);
     size_t count = (size_t)width * (size_t)height;
     bool *is_repainted = NEW(bool, count, err);
-    bool by_alpha = is_rubbed_out(mask);
+    bool by_alpha = is_rubbed_out(&whole);
     for (size_t i = 0; is_repainted && i < count; i++) {
         const uint8_t *rgb = fitted.pixels + 3 * i;
         bool is_clear = fitted.alpha && fitted.alpha[i] < 128;

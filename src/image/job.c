@@ -49,6 +49,7 @@ static void write_references(job *j, error *err) {
     const pumice_image_request *r = j->request;
     for (int i = 0; i < r->reference_count && !failed(err); i++) {
         const picture *made = &j->references[i];
+        j->given_references[i] = picture_view(&r->references[i]);
         j->references[i] = prepared_reference(j->family, &r->references[i], i, j->colours,
                                               referring_of(r, POSITIVE), err);
         j->referring.stages[j->referring.count++] = picture_stage(
@@ -68,7 +69,7 @@ static void write_prompts(job *j, error *err) {
                           r->clip_skip,
                           j->references,
                           referring_of(r, side),
-                          r->references};
+                          j->given_references};
         j->prompts.stages[side] = prompt_stage(&j->encoders, &p, err);
     }
 }

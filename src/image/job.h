@@ -35,7 +35,7 @@ typedef struct {
     adapted *adapters;
     encoder_set encoders;
 
-    picture references[PUMICE_MAX_REFERENCES];
+    picture given_references[PUMICE_MAX_REFERENCES], references[PUMICE_MAX_REFERENCES];
     work prompts, referring, probing;
     int pass_count;
     pass passes[MAX_PASSES];

@@ -14,7 +14,7 @@ static tensor self_attention(scope w, tensor x) {
         int rows = MIN(CLIP_CHUNK_ROWS, x->rows - first);
         tensor part = causal_attention(rows_of(q, first, rows), rows_of(k, first, rows),
                                        rows_of(v, first, rows), HEAD_SIZE);
-        heads = heads ? join_rows(heads, part) : part;
+        heads = join_rows(heads, part);
         first += CLIP_CHUNK_ROWS;
     } while (first < x->rows);
     return affine(heads, at(w, "out_proj"));

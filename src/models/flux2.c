@@ -54,7 +54,7 @@ static tensor velocity(scope w, diffusion_inputs in) {
         fail(w.graph->err, "this is FLUX.2 dev, which is not implemented; FLUX.2 Klein is");
     tensor references = NULL;
     for (int k = 0; k < in.referring.count; k++)
-        references = k ? join_rows(references, in.references[k].tokens) : in.references[k].tokens;
+        references = join_rows(references, in.references[k].tokens);
     bool is_cached = references && in.variant->caches_references;
     tensor tokens = references && !is_cached ? join_rows(in.tokens, references) : in.tokens;
 

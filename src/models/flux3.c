@@ -106,7 +106,7 @@ static tensor velocity(scope w, diffusion_inputs in) {
     };
     for (int i = 0; i < in.referring.count; i++) {
         tensor tokens = in.references[i].tokens;
-        inputs[REFERENCES] = i ? join_rows(inputs[REFERENCES], tokens) : tokens;
+        inputs[REFERENCES] = join_rows(inputs[REFERENCES], tokens);
         places[REFERENCES + i] = picture_places(in.references[i].grid, i + 1);
     }
     tensor angles = rope_angles(w.graph, AXES, places, REFERENCES + in.referring.count);

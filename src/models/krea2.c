@@ -97,7 +97,7 @@ static tensor fuse_text(scope w, tensor taps) {
     do {
         int tokens = MIN(TOKENS_AT_ONCE, taps->rows - first);
         tensor part = fuse_taps(w, rows_of(taps, first, tokens), shares);
-        x = x ? join_rows(x, part) : part;
+        x = join_rows(x, part);
         first += tokens;
     } while (first < taps->rows);
     return text_blocks(w, "refiner_blocks", x, NULL);
@@ -176,7 +176,7 @@ static tensor velocity(scope w, diffusion_inputs in) {
     stream *referring = &streams[is_second_preset(in.referring) ? NOISY : CLEAN];
     for (int i = 0; i < in.referring.count; i++) {
         tensor tokens = affine(in.references[i].tokens, at(w, "img_in"));
-        referring->x = referring->x ? join_rows(referring->x, tokens) : tokens;
+        referring->x = join_rows(referring->x, tokens);
         places[2 + i] = picture_places(in.references[i].grid, i + 1);
     }
     int count = streams[CLEAN].x ? MOST_STREAMS : 1;

@@ -43,7 +43,7 @@ tensor qwen3_states(scope w, tensor embeddings, int valid_rows, const int *taps,
     for (int tap = 0, done = 0; tap < tap_count; tap++) {
         for (; done < taps[tap]; done++)
             x = qwen3_layer(at_index(w, "layers", done), x, angles, valid_rows);
-        states = states ? join_cols(states, x) : x;
+        states = join_cols(states, x);
     }
     return states;
 }

@@ -121,7 +121,7 @@ static tensor spliced(const sequence *s, tensor text, const tensor *parts) {
     int done = 0;
     for (int i = 0; i < s->picture_count; i++) {
         tensor run = join_rows(rows_of(text, done, s->first_rows[i] - done), parts[i]);
-        whole = whole ? join_rows(whole, run) : run;
+        whole = join_rows(whole, run);
         done = whole->rows;
     }
     return whole ? join_rows(whole, rows_of(text, done, text->rows - done)) : text;
@@ -155,7 +155,7 @@ static tensor tapped_states(scope w, const sequence *s, qwen3_vl_reading how, in
             x = qwen3_layer(at_index(w, "layers", done), x, angles, s->valid_rows);
         }
         tensor kept = rows_of(x, first_row, x->rows - first_row);
-        states = states ? join_cols(states, kept) : kept;
+        states = join_cols(states, kept);
     }
     return states;
 }

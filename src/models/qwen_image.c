@@ -30,15 +30,11 @@ typedef struct {
     tensor q, k, v;
 } projections;
 
-static tensor followed_by(tensor rows, tensor more) {
-    return rows ? join_rows(rows, more) : more;
-}
-
 static void add_text(sequence *s, tensor text, int first, int end) {
     double p = s->position;
     s->runs[s->count++] = (token_run){end - first, 1, {p, p, p}, .down = {1, 1, 1}};
     s->position += end - first;
-    s->prefix = followed_by(s->prefix, rows_of(text, first, end - first));
+    s->prefix = join_rows(s->prefix, rows_of(text, first, end - first));
 }
 
 // A picture has one place along the first axis, and is centred on the others.
@@ -63,7 +59,7 @@ static sequence spliced(scope w, const diffusion_inputs *in) {
         latent_tokens reference = in->references[i];
         add_text(&s, text, next_row, in->text.reference_rows[i]);
         place_picture(&s, reference.grid);
-        s.prefix = followed_by(s.prefix, linear(reference.tokens, at(w, "img_in")));
+        s.prefix = join_rows(s.prefix, linear(reference.tokens, at(w, "img_in")));
         next_row = in->text.reference_rows[i];
     }
     add_text(&s, text, next_row, text->rows);
@@ -90,7 +86,7 @@ static tensor prefix_attention(const sequence *s, projections p) {
         end += s->runs[i].count;
         tensor k = rows_of(p.k, 0, end), v = rows_of(p.v, 0, end);
         tensor part = i % 2 ? attention(q, k, v, HEAD_SIZE) : text_attention(q, k, v);
-        heads = followed_by(heads, part);
+        heads = join_rows(heads, part);
     }
     return heads;
 }
@@ -154,7 +150,7 @@ static conditioning without_pictures(const qwen3_vl_states *states, int count) {
     conditioning text = {0};
     for (int i = 0, first = 0; i <= count; i++) {
         int end = i < count ? states->text.reference_rows[i] : all->rows;
-        text.rows = followed_by(text.rows, rows_of(all, first, end - first));
+        text.rows = join_rows(text.rows, rows_of(all, first, end - first));
         if (i < count) {
             text.reference_rows[i] = text.rows->rows;
             first = end + states->picture_rows[i];

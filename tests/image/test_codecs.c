@@ -20,7 +20,7 @@ enum { WIDTH = 131, HEIGHT = 97, VALUES = WIDTH * HEIGHT * 3 };
 
 static const char *const names[] = {"a.png", "a.jpg", "a.webp"};
 static uint8_t pixels[VALUES];
-static const pumice_picture picture = {WIDTH, HEIGHT, pixels, 0};
+static const pumice_picture picture = {WIDTH, HEIGHT, pixels, .seed = 0};
 static char folder[32];
 
 static int enter_new_folder(void **state) {
@@ -154,7 +154,7 @@ static void bad_input_is_named(void **state) {
         const char *path, *parameters, *cause;
     } cases[] = {
         {NULL, "a.png", NULL, "empty"},
-        {&(pumice_picture){0, 1, pixels, 0}, "a.png", NULL, "empty"},
+        {&(pumice_picture){0, 1, pixels, .seed = 0}, "a.png", NULL, "empty"},
         {&picture, "absent/a.png", NULL, "No such file"},
         {&picture, "a.jpg", "caf\xE9", "UTF-8"},
         {&picture, "a.webp", "caf\xE9", "UTF-8"},
@@ -164,6 +164,62 @@ static void bad_input_is_named(void **state) {
         pumice_picture_save(cases[i].picture, cases[i].path, cases[i].parameters, &err);
         assert_non_null(strstr(err.message, cases[i].cause));
     }
+}
+
+static void alpha_counts_only_where_it_follows_the_pixels(void **state) {
+    (void)state;
+    uint8_t bytes[] = {9, 8, 7, 6, 5, 4, 100, 255};
+    const struct {
+        const char *path;
+        uint8_t *alpha;
+        bool is_kept;
+    } cases[] = {{"a.png", bytes + 6, true},
+                 {"a.webp", bytes + 6, true},
+                 {"a.jpg", bytes + 6, false},
+                 {"a.png", bytes + 1, false}};
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        error err = {0};
+        pumice_picture_save(&(pumice_picture){2, 1, bytes, .alpha = cases[i].alpha}, cases[i].path,
+                            NULL, &err);
+        pumice_picture *loaded = pumice_picture_load(cases[i].path, NULL, &err);
+        assert_string_equal(err.message, "");
+        assert_int_equal(loaded->alpha != NULL, cases[i].is_kept);
+        if (loaded->alpha)
+            assert_memory_equal(loaded->alpha, bytes + 6, 2);
+        pumice_pictures_free(loaded, 1);
+    }
+}
+
+// A file with bytes changed or cut off loads, or is refused with its name.
+static void damage_does_no_harm(void **state) {
+    (void)state;
+    random_source source = {1};
+    int refused = 0;
+    for (int trial = 0; trial < 300; trial++) {
+        const char *path = names[trial % COUNT(names)];
+        error err = {0};
+        pumice_picture_save(&picture, path, "caf\xC3\xA9", &err);
+        FILE *file = fopen(path, "r+b");
+        assert_non_null(file);
+        assert_int_equal(fseek(file, 0, SEEK_END), 0);
+        int size = (int)ftell(file);
+        for (int i = 0; i < 3; i++) {
+            assert_int_equal(
+                fseek(file, random_below(&source, i ? size : MIN(size, 200)), SEEK_SET), 0);
+            assert_true(fputc(random_below(&source, 256), file) != EOF);
+        }
+        assert_int_equal(fclose(file), 0);
+        if (trial % 4 == 0)
+            assert_int_equal(truncate(path, random_below(&source, size)), 0);
+
+        char *parameters;
+        pumice_picture *loaded = pumice_picture_load(path, &parameters, &err);
+        assert_true(loaded ? loaded->pixels != NULL : strstr(err.message, path) != NULL);
+        refused += !loaded;
+        free(parameters);
+        pumice_pictures_free(loaded, 1);
+    }
+    assert_in_range(refused, 100, 299);
 }
 
 #define IN_NEW_FOLDER(test) cmocka_unit_test_setup_teardown(test, enter_new_folder, remove_folder)
@@ -178,6 +234,8 @@ int main(void) {
         IN_NEW_FOLDER(text_longer_than_a_jpeg_segment_is_kept),
         IN_NEW_FOLDER(a_failed_write_keeps_the_old_file),
         IN_NEW_FOLDER(bad_input_is_named),
+        IN_NEW_FOLDER(alpha_counts_only_where_it_follows_the_pixels),
+        IN_NEW_FOLDER(damage_does_no_harm),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,5 +1,6 @@
 #include <setjmp.h>
 #include <stdarg.h>
+#include <string.h>
 
 #include "models/model.h"
 
@@ -28,10 +29,11 @@ static void base_models_are_told_by_name(void **state) {
         {&flux2_klein_family, "flux-2-klein-base-4b-fp8.safetensors", true},
         {&flux2_klein_family, "/FLUX.2-klein-base-9B/transformer", true},
     };
-    for (size_t i = 0; i < COUNT(cases); i++)
-        if ((variant_of(cases[i].family, cases[i].path) == &cases[i].family->base) !=
-            cases[i].is_base)
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        const network net = {.path = cases[i].path, .arch = cases[i].family->arch};
+        if ((strstr(variant_of(&net)->name, "(base)") != NULL) != cases[i].is_base)
             fail_msg("%s", cases[i].path);
+    }
 }
 
 int main(void) {
