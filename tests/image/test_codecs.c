@@ -183,6 +183,7 @@ static void alpha_counts_only_where_it_follows_the_pixels(void **state) {
                             NULL, &err);
         pumice_picture *loaded = pumice_picture_load(cases[i].path, NULL, &err);
         assert_string_equal(err.message, "");
+        assert_int_equal(remove(cases[i].path), 0);
         assert_int_equal(loaded->alpha != NULL, cases[i].is_kept);
         if (loaded->alpha)
             assert_memory_equal(loaded->alpha, bytes + 6, 2);
@@ -216,6 +217,7 @@ static void damage_does_no_harm(void **state) {
         pumice_picture *loaded = pumice_picture_load(path, &parameters, &err);
         assert_true(loaded ? loaded->pixels != NULL : strstr(err.message, path) != NULL);
         refused += !loaded;
+        assert_int_equal(remove(path), 0);
         free(parameters);
         pumice_pictures_free(loaded, 1);
     }

@@ -106,13 +106,17 @@ def test_every_listed_set_can_be_pulled_and_shared_files_come_once(hub):
     names = [row.split()[0] for row in rows]
     pictures = ["sample", "klein-4b", "klein-base-4b", "klein-9b", "z-image-turbo", "z-image"]
     assert names[:6] == pictures and {"smollm2-135m", "qwen3-4b", "gpt-oss-20b"} < set(names)
-    assert {"flux1-schnell", "flux3", "krea2-turbo", "qwen-image-2.1", "sdxl", "sd-1.5"} < set(names)
+    assert {"flux1-schnell", "flux3", "krea2-turbo", "qwen-image-2.1", "sdxl", "sd-1.5"} < set(
+        names
+    )
     assert hub.requests == []
     for name in names:
         succeed(hub, "pull", name)
     fetched = [request.name for request in hub.requests if request.method == "GET"]
     assert sorted(set(fetched)) == sorted(kept(hub))
-    assert len(hub.downloads()) == len(list(hub.models.rglob("[!.]*.*")))
+    assert len(hub.downloads()) == sum(
+        path.suffix != ".json" for path in hub.models.rglob("[!.]*.*")
+    )
     assert succeed(hub, "pull").count("nothing") == len(names)
 
 
