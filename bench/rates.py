@@ -39,7 +39,8 @@ def lora_tags(folder: Path, model: str) -> str:
 
 
 def compare(options: argparse.Namespace) -> None:
-    cases = [Case(*text.split(":")[:2], "q4_0", layers=options.layers) for text in options.cases]
+    named = [text.partition(":") for text in options.cases]
+    cases = [Case(model, kind or "bf16", "q4_0", layers=options.layers) for model, _, kind in named]
     if unknown := [case.model for case in cases if case.model not in MODELS]:
         raise ValueError(f"there is no model '{unknown[0]}'; there are {', '.join(MODELS)}")
     options.folder.mkdir(parents=True, exist_ok=True)
@@ -55,7 +56,9 @@ def compare(options: argparse.Namespace) -> None:
         share = f"{rate / base_rates[is_narrow]:.0%}" if is_narrow in base_rates else ""
         adapted = ""
         if case.model in options.loras:
-            slower, _ = time_step(options, [*flags, "-p", lora_tags(options.folder, case.model)])
+            slower, _ = time_step(
+                options, [*flags, "--prompt", lora_tags(options.folder, case.model)]
+            )
             adapted = f"{slower:.1f} ({slower / time - 1:+.1%})"
         print_row([f"{case.model}, {case.type}", f"{time:.1f}", f"{rate:.0f}", share, adapted])
         Path(flags[1]).unlink()

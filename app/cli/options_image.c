@@ -168,7 +168,7 @@ const option_row bench_rows[] = {
      INTEGER(bench.repeats, 1, 1000)},
     {"--stage", "NAME", "The one stage to time (default: all)", TEXT(bench.stage),
      .choices = "encode step decode"},
-    {"-p --prompt", "TEXT", "With --diffusion-model, for its <lora:NAME:WEIGHT> alone",
+    {"--prompt", "TEXT", "With --diffusion-model, for its <lora:NAME:WEIGHT> alone",
      TEXT(request.prompt)},
     {"--profile", NULL, "Show each kernel's time and rate too", SWITCH(wants_profile)},
     {0},

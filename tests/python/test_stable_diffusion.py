@@ -378,6 +378,17 @@ def test_picture_of_the_peer(peer_cases, check, case):
     check(draw(*peer_cases[case], device=F32_CPU), read_picture(path), PEER_FLOOR)
 
 
+@pytest.mark.parametrize("model", ["sd1", "sdxl"])
+def test_picture_of_the_peer_on_a_gpu(device, peer_cases, check, model):
+    """The peer insists on CLIPs of the true size, which stay on the CPU."""
+    if device.backend == "cpu":
+        pytest.skip("f32 holds it to more")
+    device.skip_if_software_unless(False)
+    case = next(name for name in stable_diffusion_peer.CASES if name.startswith(model))
+    (path,) = stable_diffusion_peer.RECORDING.pictures(case)
+    check(draw(*peer_cases[case], "--clip-on-cpu", device=device), read_picture(path))
+
+
 def test_another_prompt_would_fail_against_the_peer(peer_cases):
     (path,) = stable_diffusion_peer.RECORDING.pictures("sd1.lcm")
     picture = draw(*peer_cases["sd1.lcm"], "-p", "a red fox", device=F32_CPU)
