@@ -20,8 +20,10 @@ typedef struct {
 typedef struct {
     pipeline_key key;
     uint8_t parameters[PARAMETER_BYTES];
+    uint32_t parameter_bytes; // that the shader reads
     int64_t groups;
     size_t step_index;
+    uint32_t parameter_offset;
     VkPipeline pipeline;
 } launch;
 
@@ -124,4 +126,5 @@ static inline void set_fragment_shape(const abilities *a, const step *s, launch 
     do {                                                                                           \
         _Static_assert(sizeof(from) <= PARAMETER_BYTES, "too many parameters");                    \
         memcpy((to)->parameters, &(from), sizeof(from));                                           \
+        (to)->parameter_bytes = sizeof(from);                                                      \
     } while (0)

@@ -30,16 +30,26 @@ void gpu_foresee(device *dev, const step *steps, size_t count) {
     free(list.items);
 }
 
+// No plan counts this buffer, so it is packed. The descriptor's range must fit after the last
+// launch.
 static void bind_parameters(gpu *g, gpu_program *p, error *err) {
-    int64_t bytes = (int64_t)p->launches.count * PARAMETER_BYTES;
+    _Static_assert(PARAMETER_BYTES <= 16384, "the uniform range that every device allows");
+    int64_t alignment = (int64_t)g->abilities.limits.minUniformBufferOffsetAlignment, end = 0;
+    for (size_t i = 0; p->launches.items && i < p->launches.count; i++) {
+        p->launches.items[i].parameter_offset = (uint32_t)end;
+        end = round_up(end + p->launches.items[i].parameter_bytes, MAX(alignment, 16));
+    }
+    int64_t bytes = end + PARAMETER_BYTES;
     p->parameters = (gpu_buffer *)device_allocate(&g->base, bytes, err);
-    uint8_t(*all)[PARAMETER_BYTES] = allocate(p->launches.count, PARAMETER_BYTES, err);
+    uint8_t *all = NEW(uint8_t, (size_t)bytes, err);
     if (!all || !p->parameters) {
         free(all);
         return;
     }
-    for (size_t i = 0; p->launches.items && i < p->launches.count; i++)
-        memcpy(all[i], p->launches.items[i].parameters, PARAMETER_BYTES);
+    for (size_t i = 0; p->launches.items && i < p->launches.count; i++) {
+        const launch *l = &p->launches.items[i];
+        memcpy(all + l->parameter_offset, l->parameters, l->parameter_bytes);
+    }
     // A descriptor counts from the start of its buffer, wherever that lies in memory.
     gpu_write(&g->base, &p->parameters->base, -p->parameters->start, all, bytes, err);
     free(all);

@@ -53,7 +53,7 @@ typedef struct {
     launch_list launches;
     LIST(task) tasks;
     bool has_fetches;
-    gpu_buffer *parameters; // PARAMETER_BYTES for each launch
+    gpu_buffer *parameters; // of all launches
     VkDescriptorPool pool;
     VkDescriptorSet set;
     recording replay;

@@ -30,10 +30,8 @@ static void dispatch(recorder *r, const task *t, unit_range units) {
     if (t->launch->pipeline != r->bound)
         vk.CmdBindPipeline(r->commands, compute, t->launch->pipeline);
     r->bound = t->launch->pipeline;
-    _Static_assert(PARAMETER_BYTES % 256 == 0 && PARAMETER_BYTES <= 16384,
-                   "the offset alignment and the uniform range that every device allows");
-    uint32_t offset = (uint32_t)(t->launch - r->p->launches.items) * PARAMETER_BYTES;
-    vk.CmdBindDescriptorSets(r->commands, compute, r->g->layout, 0, 1, &r->p->set, 1, &offset);
+    vk.CmdBindDescriptorSets(r->commands, compute, r->g->layout, 0, 1, &r->p->set, 1,
+                             &t->launch->parameter_offset);
 
     uint32_t first = (uint32_t)units.first, count = (uint32_t)units.count;
     if (t->across == 1)
