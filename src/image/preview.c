@@ -50,7 +50,7 @@ static void mean_colour(const stage *probe, const float *colours, int pixel, dou
             size_t at = (size_t)(pixel / PROBE_SIDE * side + i / side) * line +
                         (size_t)(pixel % PROBE_SIDE * side + i % side);
             float value = colours[at * probe->output->cols + c];
-            mean[c] += MIN(MAX(value, -1), 1) / (side * side);
+            mean[c] += (double)MIN(MAX(value, -1), 1) / (side * side);
         }
     }
 }
