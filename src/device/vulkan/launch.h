@@ -20,10 +20,9 @@ typedef struct {
 typedef struct {
     pipeline_key key;
     uint8_t parameters[PARAMETER_BYTES];
-    uint32_t parameter_bytes; // that the shader reads
+    uint32_t parameter_bytes, parameter_offset; // in the program's buffer
     int64_t groups;
     size_t step_index;
-    uint32_t parameter_offset;
     VkPipeline pipeline;
 } launch;
 
