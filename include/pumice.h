@@ -16,8 +16,11 @@
 //
 // The first error sticks: a function that takes a pumice_error does nothing once it is set, so a
 // caller checks once, at the end. Every function that frees accepts NULL. The library never
-// prints, exits or aborts. Text is UTF-8. An object belongs to one thread at a time. Structs
-// grow at their ends, so start each from zero or from its function of defaults.
+// prints, exits or aborts. Text is UTF-8. An object belongs to one thread at a time.
+//
+// Start each struct from zero or from its function of defaults. Later releases take new fields out
+// of `reserved`, where zero means what it does today, or add them to the end of a struct that the
+// library hands out by pointer. So a program keeps working without being built again.
 #ifndef PUMICE_H
 #define PUMICE_H
 
@@ -69,10 +72,39 @@ typedef struct {
     const char *tier;      // its fastest kernels: "matrix2", "matrix", "dot", "plain", "avx2", ...
     uint64_t memory;       // bytes
     bool is_default;       // the one that is picked when none is named
+    uint64_t reserved[4];
 } pumice_device_info;
 
 // Fills at most `capacity` entries and returns how many it filled.
 size_t pumice_list_devices(pumice_device_info *devices, size_t capacity);
+
+// Models that are opened on one engine stay loaded between calls, and share their devices' memory:
+// when one needs room, what was used least recently gives way, and loads again when it is next
+// used. Conversations keep their caches through that. An engine also remembers the encodings of
+// recent prompts. It changes no result.
+//
+// An engine and its models count as one object, and so belong to one thread at a time. A progress
+// function may use the engine's other models.
+typedef struct pumice_engine pumice_engine;
+
+pumice_engine *pumice_engine_create(pumice_error *err);
+void pumice_engine_free(pumice_engine *engine); // after its models
+
+// What one network holds on one device.
+typedef struct {
+    const char *path; // of its file; it lasts until the model is closed
+    const char *role; // "diffusion model", "text encoder", "VAE" or "language model"
+    char device[16];
+    uint64_t bytes;
+    uint64_t reserved[4];
+} pumice_holding;
+
+// Fills at most `capacity` entries, the one used last first, and returns how many it filled.
+size_t pumice_engine_holdings(const pumice_engine *engine, pumice_holding *holdings,
+                              size_t capacity);
+
+// Has all give way that is not in use.
+void pumice_engine_unload(pumice_engine *engine);
 
 typedef struct {
     // DEVICE or MODULE=DEVICE, comma-separated, as in "vulkan0,te=cpu". Modules are diffusion, te
@@ -97,6 +129,9 @@ typedef struct {
     const char *max_vram;
     // Refuse what does not fit whole, unless `params_backend` says where weights may wait.
     bool never_steps_down;
+
+    pumice_engine *engine; // without one, each stage of a picture unloads when it is done
+    uint64_t reserved[8];
 } pumice_device_options;
 
 typedef enum { PUMICE_FACT, PUMICE_CHECK_PASSED, PUMICE_CHECK_FAILED } pumice_finding_kind;
@@ -167,6 +202,15 @@ pumice_picture *pumice_picture_load(const char *path, char **parameters, pumice_
 // no alpha, and gets the picture over white.
 void pumice_picture_save(const pumice_picture *p, const char *path, const char *parameters,
                          pumice_error *err);
+
+// The same two, on bytes in memory. `format` is "png", "jpeg" or "webp", and `quality` is of 1 to
+// 100, or 0 for 90. A picture of more than `most_pixels` is refused by its header; 0 means
+// PUMICE_MAX_INPUT_PIXELS. Release the encoded bytes with free().
+pumice_picture *pumice_picture_decode(const void *bytes, size_t size, int64_t most_pixels,
+                                      char **parameters, pumice_error *err);
+void *pumice_picture_encode(const pumice_picture *p, const char *format, int quality,
+                            const char *parameters, size_t *size, pumice_error *err);
+
 void pumice_pictures_free(pumice_picture *pictures, int count);
 
 // Drawing
@@ -185,6 +229,7 @@ typedef struct {
     // Weights are stored anew as they load: the large ones as `type` ("q8_0"), and those whose
     // names a rule finds as it says (REGEX=TYPE, comma-separated). NULL leaves them as they are.
     const char *type, *type_rules;
+    uint64_t reserved[16];
 } pumice_model_options;
 
 // Writes the files' networks, as their `type` and `type_rules` say, into one GGUF file that
@@ -239,6 +284,7 @@ typedef struct {
     int steps;            // about as many are run; 0 takes the request's
     float strength;       // as the request's
     const char *upscaler; // see pumice_upscaler_name
+    uint64_t reserved[4];
 } pumice_hires;
 
 // Is shown a rough picture, a pixel for each cell of the latent, which lasts until it returns.
@@ -294,6 +340,7 @@ typedef struct {
     pumice_preview_function *preview; // may be NULL; it gets `progress_context`
     int preview_interval;             // in steps; 0 is 1
     const char *prediction;           // "eps" or "v", for a U-Net whose file does not say
+    uint64_t reserved[32];
 } pumice_image_request;
 
 // 512x512, seed 42, one picture, and everything else unset.
@@ -327,6 +374,7 @@ typedef struct {
     uint64_t from_ram;       // weights that are streamed
     uint64_t from_disk;      // likewise
     double extra_arithmetic; // that is repeated to save memory, as a share of the whole
+    uint64_t reserved[4];
 } pumice_stage_plan;
 
 // Plans a picture against the memory that is free now, and loads nothing. Fills at most `capacity`
@@ -349,6 +397,7 @@ typedef struct {
     const pumice_model_options *files;
     const pumice_lora *loras;
     int lora_count;
+    uint64_t reserved[8];
 } pumice_bench_options;
 
 typedef struct {
@@ -396,6 +445,7 @@ typedef struct {
     int device_layers;      // the last ones, the output being one more; negative for all that fit
     int host_expert_layers; // the first ones, whose experts stay on the CPU
     const char *chat_template; // Jinja, in place of the model's own; may be NULL
+    uint64_t reserved[8];
 } pumice_language_options;
 
 // An f16 cache, all the layers that fit, and everything else unset.
@@ -418,6 +468,7 @@ typedef struct {
     // As the options came out
     pumice_device_info device, host; // the first device, and the CPU
     int context, micro_batch, device_layers, host_expert_layers, threads;
+    uint64_t reserved[8];
 } pumice_language_facts;
 
 // Places and loads the weights, unless that is done.
@@ -444,6 +495,7 @@ typedef struct {
     const pumice_token_bias *biases;
     int bias_count;
     uint64_t seed;
+    uint64_t reserved[8];
 } pumice_sampling;
 
 typedef struct {
@@ -461,6 +513,7 @@ typedef struct {
     bool ignores_end;                  // forbids the tokens that end a reply
     pumice_stop_function *should_stop; // asked while the prompt is evaluated; may be NULL
     void *stop_context;
+    uint64_t reserved[16];
 } pumice_reply_request;
 
 // The sampling that the model's file recommends, else llama.cpp's, with a random seed and no limit.
@@ -515,6 +568,7 @@ void pumice_reply_advance(pumice_conversation *const *conversations, int count, 
 typedef struct {
     int done, chunks;
     double value, uncertainty; // the latter is a standard error
+    uint64_t reserved[2];
 } pumice_perplexity_result;
 
 typedef struct {
@@ -523,6 +577,7 @@ typedef struct {
     void (*progress)(const pumice_perplexity_result *so_far, void *context); // may be NULL
     pumice_stop_function *should_stop;                                       // may be NULL
     void *context;                                                           // of both functions
+    uint64_t reserved[4];
 } pumice_perplexity_request;
 
 // As llama-perplexity computes it: over the second half of each chunk of one context.
@@ -538,6 +593,7 @@ typedef struct {
     // Unless NULL, it receives the kernels of the stages "prompt" and "token", from further runs.
     pumice_timing_function *profile;
     void *profile_context;
+    uint64_t reserved[4];
 } pumice_language_test;
 
 // Times what llama-bench times: a prompt of random tokens, and then random tokens one by one. The

@@ -7,8 +7,8 @@ cd "$(dirname "$0")/.."
 goal=${1:?usage: scripts/setup.sh build|test|test-c|radv}
 
 debian=(ca-certificates cmake gcc libc6-dev ninja-build pkg-config libcurl4-openssl-dev libexif-dev
-    libjansson-dev libjpeg-dev libpcre2-dev libpng-dev libssl-dev libutf8proc-dev libvulkan1
-    libwebp-dev)
+    libjansson-dev libjpeg-dev libmicrohttpd-dev libpcre2-dev libpng-dev libssl-dev libutf8proc-dev
+    libvulkan1 libwebp-dev)
 # The shader compiler and the headers come from conda-forge where it can be reached, since
 # Debian 12's predate cooperative matrices.
 conda_vulkan=(shaderc=2026.2 spirv-tools=2026.4 libvulkan-headers)

@@ -257,13 +257,13 @@ static json_t *start_record(const bench_run *run, const pumice_language_test *te
 
 static void run_test(bench_run *run, int prompt, int generated, pumice_error *err) {
     const settings *chosen = run->chosen;
-    pumice_language_test test = {prompt,
-                                 generated,
-                                 number_at(&run->axes[BY_DEPTH]),
-                                 chosen->tests.repeats,
-                                 !chosen->tests.skips_warm_up,
-                                 chosen->wants_profile ? print_timing : NULL,
-                                 &run->profile};
+    pumice_language_test test = {.prompt = prompt,
+                                 .generated = generated,
+                                 .depth = number_at(&run->axes[BY_DEPTH]),
+                                 .repeats = chosen->tests.repeats,
+                                 .warms_up = !chosen->tests.skips_warm_up,
+                                 .profile = chosen->wants_profile ? print_timing : NULL,
+                                 .profile_context = &run->profile};
     json_t *record = must_have(start_record(run, &test), err);
     if (chosen->tests.shows_progress)
         fprintf(stderr, "test %zu: %s\n", run->printer.count + 1, test_name(record).text);

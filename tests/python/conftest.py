@@ -40,7 +40,17 @@ def pytest_collection():
         gc.enable()
 
 
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="run the tests that are marked slow too")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
+        pytest.skip("slow; `make test-all` runs it")
+
+
 def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: runs only with --slow")
     config.addinivalue_line("markers", "validated: keeps the Vulkan layers that are switched on")
 
 
