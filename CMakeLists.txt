@@ -1,6 +1,10 @@
 cmake_minimum_required(VERSION 3.18)
-project(pumice C)
+file(STRINGS include/pumice.h version REGEX "define PUMICE_VERSION ")
+string(REGEX MATCH "[0-9.]+" version "${version}")
+project(pumice VERSION ${version} LANGUAGES C
+        DESCRIPTION "Draws pictures and runs language models on the device at hand")
 
+option(PUMICE_PROGRAM "Build the program as well as the library" ON)
 option(PUMICE_VULKAN "Build the Vulkan back end" ON)
 option(PUMICE_TESTS "Build the tests" OFF)
 option(PUMICE_WERROR "Treat warnings as errors" OFF)
@@ -16,6 +20,9 @@ set(CMAKE_C_STANDARD 17)
 set(CMAKE_C_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
+# The program and both libraries are made of the same objects.
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+add_compile_options($<$<COMPILE_LANGUAGE:C>:-fno-semantic-interposition>)
 
 add_compile_definitions(_GNU_SOURCE)
 add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wstrict-prototypes -Wmissing-prototypes)
@@ -29,13 +36,18 @@ endif()
 
 find_package(OpenMP REQUIRED)
 find_package(PkgConfig REQUIRED)
+include(GNUInstallDirs)
 include(cmake/layers.cmake)
 
 # In order: a folder includes only from those before it.
 foreach(layer base weights graph device plan tokens models image text engine)
     add_subdirectory(src/${layer})
 endforeach()
-add_subdirectory(app/cli)
+include(cmake/library.cmake)
+
+if(PUMICE_PROGRAM)
+    add_subdirectory(app/cli)
+endif()
 
 if(PUMICE_TESTS)
     enable_testing()
