@@ -1,0 +1,5 @@
+#include "device/cuda/launch.h"
+
+const cuda_kernel cuda_product_kernels[] = {
+    {.base.name = NULL},
+};

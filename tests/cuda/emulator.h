@@ -1,0 +1,55 @@
+// Runs kernels on the CPU, with a fiber for each thread. This is what the twins in ptx/ build on.
+//
+// A thread runs until it must wait, so one that lacks a barrier sees stale or poisoned memory in
+// one order of the threads or another. The blocks of a cluster run together, and no others do.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace emulator {
+
+// Ends the launch with a message that names the kernel, the block and the thread.
+[[noreturn]] __attribute__((format(printf, 1, 2))) void fault(const char *format, ...);
+
+// Waits for the `size` threads (32 or 128) of this thread's warp or warpgroup, which must all come
+// with the same `work`. It then runs once, on each thread's `mine` in their order.
+void together(int size, void *mine, void (*work)(void *const *all), uint32_t lanes = 0xffffffff);
+
+// Lets others run until `is_ready`. If no thread can go on, the fault names `what`.
+void wait_until(bool (*is_ready)(void *context), void *context, const char *what);
+
+// When no thread can go on, the oldest of these runs: work that ends as late as it may.
+void when_stuck(void (*work)(void *context), void *context);
+
+// Checked pointers. A shared address names its block of the cluster in its high byte, as
+// shared_address() gives it, so it may be used by any thread or by when_stuck.
+uint8_t *shared_at(uint32_t address, size_t bytes, size_t alignment);
+uint32_t in_block(uint32_t address, int rank);
+uint8_t *global_at(uint64_t address, size_t bytes, size_t alignment, bool is_written);
+
+int cluster_rank();
+int cluster_size();
+void cluster_arrive();
+void cluster_wait();
+
+// An object of a twin's own, made at first use and deleted when the cluster has ended. Its
+// destructor may call fault().
+enum scope { OF_THREAD, OF_BLOCK, OF_CLUSTER };
+void *state(scope owner, void *(*make)(), void (*destroy)(void *));
+template <typename T> T &state(scope owner) {
+    return *(T *)state(
+        owner, []() -> void * { return new T(); }, [](void *made) { delete (T *)made; });
+}
+
+// What the stand-in for cuTensorMapEncodeTiled puts in a tensor_map, after checking its rules.
+struct tensor_description {
+    uint64_t magic, at;
+    uint64_t strides[5]; // in bytes, with the element's size first
+    uint32_t sizes[5];
+    uint16_t box[5];
+    uint8_t element_strides[5], rank, swizzle_bytes;
+};
+constexpr uint64_t TENSOR_MAGIC = 0x70616d726f736e65;
+
+} // namespace emulator
