@@ -245,7 +245,12 @@ memory_state device_memory(device *dev) {
 }
 
 int64_t device_room(device *dev) {
+    return device_room_after(dev, 0);
+}
+
+int64_t device_room_after(device *dev, int64_t freed) {
     memory_state now = device_memory(dev);
+    now = (memory_state){now.used - freed, now.free + freed};
     // A small device keeps a smaller reserve, or it would have no room at all.
     int64_t room = now.free - (dev->reserve ? dev->reserve : MIN(USUAL_RESERVE, now.free / 8));
     return MAX(dev->cap ? MIN(room, dev->cap - now.used) : room, 0);

@@ -135,6 +135,7 @@ bool device_is_stopped(const device *dev, error *err);
 memory_state device_memory(device *dev);
 // What may still be allocated, under the cap and above the reserve.
 int64_t device_room(device *dev);
+int64_t device_room_after(device *dev, int64_t freed); // once so much has been freed
 
 void device_check_size(const device *dev, int64_t size, error *err); // of one buffer
 buffer *device_allocate(device *dev, int64_t size, error *err);

@@ -95,6 +95,15 @@ static void open_files(pumice_image_model *model, const pumice_model_options *o,
     }
 }
 
+// Of several text encoders, the largest.
+static const network *main_network(const pipeline *p, network_role module) {
+    static const network_role others[] = {ROLE_T5, ROLE_CLIP_G, ROLE_CLIP_L};
+    const network *net = p->nets[module];
+    for (size_t i = 0; module == ROLE_TEXT_ENCODER && !net && i < COUNT(others); i++)
+        net = p->nets[others[i]];
+    return net;
+}
+
 pumice_image_model *pumice_image_model_open(const pumice_model_options *options, error *err) {
     static const network_role readers[] = {ROLE_TEXT_ENCODER, ROLE_CLIP_L, ROLE_CLIP_G, ROLE_T5};
     pumice_image_model *model = NEW(pumice_image_model, 1, err);
@@ -109,8 +118,12 @@ pumice_image_model *pumice_image_model_open(const pumice_model_options *options,
     }
     pipeline_check(p, err);
     model->devices = placement_open(&options->devices, err);
-    for (int i = 0; i < MODULE_COUNT; i++)
-        p->sites[i] = model->devices.of[i];
+    for (int module = 0; module < MODULE_COUNT; module++) {
+        placement_assign(&model->devices, module, main_network(p, module));
+        p->sites[module] = model->devices.of[module];
+    }
+    if (options->devices.engine)
+        p->prompts = NEW(prompt_memory, 1, err);
     if (!failed(err))
         return model;
     pumice_image_model_close(model);
@@ -122,6 +135,7 @@ void pumice_image_model_close(pumice_image_model *model) {
         return;
     for (int role = 0; role < ROLE_COUNT; role++)
         tokenizer_close(model->pipeline.tokens[role]);
+    prompt_memory_free(model->pipeline.prompts);
     placement_close(&model->devices);
     for (int field = 0; field < FIELD_COUNT; field++)
         checkpoint_close(model->files[field]);

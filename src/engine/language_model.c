@@ -60,6 +60,7 @@ static void open_devices(pumice_language_model *model, const pumice_device_optio
     model->devices = placement_open_one(options, ROLE_TEXT_ENCODER, err);
     if (failed(err))
         return;
+    placement_assign(&model->devices, ROLE_TEXT_ENCODER, model->net);
     model->facts.device = site_of(model)->devices[0]->info;
     model->facts.host = site_of(model)->host->info;
     model->facts.threads = options->threads > 0 ? options->threads : host_physical_cores();

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "base/log.h"
-#include "base/memory.h"
+#include "engine/engine.h"
 
 enum { EVERY_MODULE = MODULE_COUNT, ABSENT_MODULE, TARGETS };
 enum { MAX_SPELLINGS = 64, MAX_GIB = 1 << 20 };
@@ -155,7 +155,12 @@ static device *open_once(opening *o, const char *spelling, error *err) {
     device *dev = p->device_count > 0 ? opened_as(o, spelling, err) : NULL;
     if (dev || failed(err))
         return dev;
-    dev = device_open(spelling, o->options, err);
+    if (p->engine) {
+        pumice_device_info info = look_up(o, spelling, err);
+        dev = engine_device(p->engine, info.name, o->options, err);
+    } else {
+        dev = device_open(spelling, o->options, err);
+    }
     if (dev) {
         p->devices[p->device_count++] = dev;
         remember(o, spelling, dev->info);
@@ -264,7 +269,7 @@ static void log_choice(const placement *p, int first, int end) {
 
 // Places the roles from `first` up to `end`.
 static placement open_roles(const pumice_device_options *options, int first, int end, error *err) {
-    opening o = {.options = options};
+    opening o = {.options = options, .result.engine = options->engine};
     entry_list backends = split(&o, "--backend", options->backend, err);
     for (int role = first; role < end && !failed(err); role++) {
         const entry *e = entry_for(&backends, role, err);
@@ -303,8 +308,15 @@ placement placement_open_one(const pumice_device_options *options, network_role 
     return open_roles(options, (int)role, (int)role + 1, err);
 }
 
+void placement_assign(placement *p, network_role module, const network *owner) {
+    p->of[module].claim = (claim){engine_tenancy(p->engine), .owner = owner};
+}
+
 void placement_close(placement *p) {
-    for (int i = 0; i < p->device_count; i++)
+    for (const site *s = p->of; s < p->of + MODULE_COUNT; s++)
+        if (s->claim.owner)
+            tenancy_evict(s->claim.among, s->claim.owner);
+    for (int i = 0; !p->engine && i < p->device_count; i++)
         device_close(p->devices[i]);
     *p = (placement){0};
 }

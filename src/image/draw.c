@@ -1,18 +1,37 @@
-// Runs the stages of a job. Each holds its devices' memory only while it works.
+// Runs the stages of a job. Each unloads when it is done.
 #include <stdlib.h>
 #include <string.h>
 
 #include "image/inputs.h"
 #include "image/job.h"
 
+// NULL if more than its text decides a prompt's encoding.
+static prompt_memory *memory_for(const job *j) {
+    bool is_plain = !j->request->reference_count && !j->request->reference_preset;
+    for (int role = 0; role < ROLE_COUNT; role++)
+        is_plain = is_plain &&
+                   (role == ROLE_DIFFUSION || j->encoders.nets[role] == j->pipeline->nets[role]);
+    return is_plain ? j->pipeline->prompts : NULL;
+}
+
+static void encode_prompt(job *j, int side, error *err) {
+    const stage *s = &j->prompts.stages[side];
+    const prompt p = job_prompt(j, side);
+    size_t count = output_count(s);
+    float *states = j->states[side] = ARENA_NEW(&j->pool, float, count, err);
+    if (!states || prompt_recall(memory_for(j), &p, states, count))
+        return;
+    prompt_run(j->prompts.runner, s, states, err);
+    require_finite(states, count, "the text encoder, before step 1", err);
+    if (!failed(err))
+        prompt_remember(memory_for(j), &p, states, count);
+}
+
 static void encode_prompts(job *j, error *err) {
     work *w = &j->prompts;
     job_begin(j, PUMICE_ENCODING, 0, w->count, err);
     for (int side = 0; side < w->count && !failed(err); side++) {
-        size_t count = output_count(&w->stages[side]);
-        j->states[side] = ARENA_NEW(&j->pool, float, count, err);
-        prompt_run(w->runner, &w->stages[side], j->states[side], err);
-        require_finite(j->states[side], count, "the text encoder, before step 1", err);
+        encode_prompt(j, side, err);
         job_report(j, side + 1, err);
     }
     runner_unload(w->runner);
@@ -137,18 +156,13 @@ static picture *run_job(job *j, error *err) {
     return decode(j, &j->passes[j->pass_count - 1], err);
 }
 
-static void watch_for_stop(const pipeline *p, pumice_stop_function *should_stop, void *context) {
-    for (int i = 0; i < MODULE_COUNT; i++)
-        site_watch(&p->sites[i], should_stop, context);
-}
-
 pumice_picture *draw(const pipeline *p, const pumice_image_request *request, error *err) {
     job *j = job_plan(p, request, err);
     if (!j)
         return NULL;
-    watch_for_stop(p, request->should_stop, request->progress_context);
+    job_watch(j, true);
     picture *pictures = run_job(j, err);
-    watch_for_stop(p, NULL, NULL);
+    job_watch(j, false);
     job_free(j);
     return pictures;
 }

@@ -1,6 +1,7 @@
 // Prompt to pixels.
 #pragma once
 
+#include "image/prompt_memory.h"
 #include "image/schedule.h"
 #include "image/stages.h"
 
@@ -8,6 +9,7 @@ typedef struct {
     const network *nets[ROLE_COUNT]; // NULL for those that the family does without
     tokenizer *tokens[ROLE_COUNT];
     site sites[MODULE_COUNT];
+    prompt_memory *prompts; // may be NULL
 } pipeline;
 
 // Checks that the encoders and the VAE are the ones that the diffusion model was trained with.

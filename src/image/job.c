@@ -58,18 +58,23 @@ static void write_references(job *j, error *err) {
     }
 }
 
+prompt job_prompt(const job *j, int side) {
+    const pumice_image_request *r = j->request;
+    return (prompt){side == POSITIVE ? r->prompt : r->negative_prompt,
+                    r->literal_prompt,
+                    side != POSITIVE,
+                    r->clip_skip,
+                    j->references,
+                    referring_of(r, side),
+                    j->given_references};
+}
+
 static void write_prompts(job *j, error *err) {
     const pumice_image_request *r = j->request;
     bool guides_by_image = r->reference_count && r->image_cfg_scale != 1;
     j->prompts.count = guides_by_image ? SIDES : r->cfg_scale == 1 ? 1 : 2;
     for (int side = 0; side < j->prompts.count; side++) {
-        const prompt p = {side == POSITIVE ? r->prompt : r->negative_prompt,
-                          r->literal_prompt,
-                          side != POSITIVE,
-                          r->clip_skip,
-                          j->references,
-                          referring_of(r, side),
-                          j->given_references};
+        const prompt p = job_prompt(j, side);
         j->prompts.stages[side] = prompt_stage(&j->encoders, &p, err);
     }
 }
@@ -134,6 +139,7 @@ job *job_plan(const pipeline *p, const pumice_image_request *request, error *err
     job *j = NEW(job, 1, err);
     if (!j)
         return NULL;
+    j->pipeline = p;
     j->request = request;
     j->family = family_of(p->nets[ROLE_DIFFUSION]);
     j->colours = autoencoder_format(p->nets[ROLE_VAE], err).colours;
@@ -171,14 +177,22 @@ void job_free(job *j) {
     free(j);
 }
 
+void job_watch(const job *j, bool is_watching) {
+    for (int i = 0; i < MODULE_COUNT; i++)
+        site_watch(&j->pipeline->sites[i], is_watching ? j->request->should_stop : NULL,
+                   j->request->progress_context);
+}
+
 void job_report(job *j, int done, error *err) {
     double now = clock_seconds();
     j->progress.done = done;
     j->progress.seconds = done ? now - j->reported_at : 0;
-    j->reported_at = now;
     const pumice_image_request *r = j->request;
+    job_watch(j, false);
     if (!failed(err) && r->progress && !r->progress(&j->progress, r->progress_context))
         fail_as(err, PUMICE_CANCELLED, "cancelled");
+    job_watch(j, true);
+    j->reported_at = clock_seconds();
 }
 
 void job_begin(job *j, pumice_stage which, int picture_index, int total, error *err) {

@@ -28,6 +28,7 @@ typedef struct {
 } pass;
 
 typedef struct {
+    const pipeline *pipeline;
     const pumice_image_request *request;
     const diffusion_family *family;
     int colours;
@@ -52,6 +53,12 @@ typedef struct {
 // Every stage is planned before the first runs, so that a bad file or size costs no time.
 job *job_plan(const pipeline *p, const pumice_image_request *request, error *err);
 void job_free(job *j);
+
+prompt job_prompt(const job *j, int side);
+
+// Sets whether its devices ask the request's should_stop. They must not while one of the caller's
+// functions runs, since that may use them for another model.
+void job_watch(const job *j, bool is_watching);
 
 // These tell the caller, who may cancel.
 void job_begin(job *j, pumice_stage which, int picture_index, int total, error *err);

@@ -49,8 +49,10 @@ static void show(sampler_state *s, const float *clean, int index, error *err) {
         return;
     s->previewed_step = index;
     picture rough = projected(&s->job->preview, s->pass->shape, clean, err);
+    job_watch(s->job, false);
     if (!failed(err))
         r->preview(&rough, index + 1, r->progress_context);
+    job_watch(s->job, true);
     picture_free(&rough);
 }
 

@@ -23,6 +23,7 @@ static void free_plans(fitting *f) {
 void fitting_clear(fitting *f) {
     free_plans(f);
     free(f->plans.items);
+    free(f->uses.items);
     free(f->where.device_of);
     free(f->where.keeping);
     free(f->for_many_rows.device_of);
@@ -41,14 +42,14 @@ int64_t allocated_bytes(const fitting *f, int dev_index) {
 }
 
 static void note_uses(fitter *t, const plan *p) {
-    size_t known = t->uses.count;
+    size_t known = t->f->uses.count;
     for (const weight_use *use = p->weights.items; use < p->weights.items + p->weights.count;
          use++) {
         size_t i = 0;
-        while (i < known &&
-               (t->uses.items[i].stored != use->stored || t->uses.items[i].device != use->device))
+        while (i < known && (t->f->uses.items[i].stored != use->stored ||
+                             t->f->uses.items[i].device != use->device))
             i++;
-        weight_use *added = i == known ? LIST_ADD(&t->uses, t->err) : NULL;
+        weight_use *added = i == known ? LIST_ADD(&t->f->uses, t->err) : NULL;
         if (added)
             *added = *use;
     }
@@ -73,7 +74,7 @@ static void measure(fitter *t, int dev_index) {
     grow_to_hold(&all, &shared, t->err);
     for (size_t i = 0; i < all.count; i++)
         need->largest_buffer = MAX(need->largest_buffer, all.items[i]);
-    for (const weight_use *use = t->uses.items; use < t->uses.items + t->uses.count; use++)
+    for (const weight_use *use = t->f->uses.items; use < t->f->uses.items + t->f->uses.count; use++)
         if (use->device == dev_index) {
             need->weights[use->keeping] += weight_bytes(use->stored);
             need->largest_buffer = MAX(need->largest_buffer, weight_bytes(use->stored));
@@ -88,7 +89,7 @@ static void measure(fitter *t, int dev_index) {
 void compile_all(fitter *t) {
     fitting *f = t->f;
     free_plans(f);
-    t->uses.count = 0;
+    t->f->uses.count = 0;
     t->flops = f->bands = 0;
     for (size_t i = 0; i < t->outputs->count; i++) {
         plan *p =
@@ -116,13 +117,14 @@ int first_overfull(const fitting *f) {
     return -1;
 }
 
-static void add_device(fitting *f, device *dev, const int64_t *limits) {
+static void add_device(fitting *f, device *dev, const claim *c, const int64_t *limits) {
     int index = f->where.device_count++;
-    int64_t room = device_room(dev), allowance = driver_allowance(room);
+    int64_t yielding = claim_yielding(c, dev);
+    int64_t room = device_room_after(dev, yielding), allowance = driver_allowance(room);
     f->where.devices[index] = dev;
     f->where.spares_host = f->where.spares_host || dev->shares_host_memory;
     f->needs[index].room = limits[index] ? MIN(limits[index], room - allowance) : room - allowance;
-    f->needs[index].held = device_memory(dev).used;
+    f->needs[index].held = MAX(device_memory(dev).used - yielding, 0);
     f->needs[index].allowance = allowance;
 }
 
@@ -145,10 +147,10 @@ void fit(fitting *f, const site *s, const tensor_list *outputs, const fit_option
     fitter t = {f, s, outputs, options, outputs->items[0]->graph->net, .err = err};
     f->where.spares_host = s->waits == WAIT_ON_DISK;
     for (int i = 0; i < s->device_count; i++)
-        add_device(f, s->devices[i], limits);
+        add_device(f, s->devices[i], &s->claim, limits);
     bool can_spill = options->spills_to_host && s->host && s->host != s->devices[0];
     if (can_spill)
-        add_device(f, s->host, limits);
+        add_device(f, s->host, &s->claim, limits);
 
     layer_table layers = {0};
     if (f->where.device_count > 1) {
@@ -168,5 +170,4 @@ void fit(fitting *f, const site *s, const tensor_list *outputs, const fit_option
     if (!failed(err) && first_overfull(f) >= 0)
         refuse(f, err);
     layer_table_free(&layers);
-    free(t.uses.items);
 }

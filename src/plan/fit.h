@@ -30,7 +30,8 @@ typedef struct {
     // For many rows, if it has a `device_of`: experts that lie on the host are streamed to their
     // layer's device, where they take less time than the CPU would.
     arrangement for_many_rows;
-    LIST(plan *) plans; // one for each output
+    LIST(plan *) plans;    // one for each output
+    LIST(weight_use) uses; // of all plans, each once
     device_need needs[MAX_PLAN_DEVICES];
     int bands;
     double extra_arithmetic;

@@ -10,7 +10,6 @@ typedef struct {
     const fit_options *options;
     const network *net;
     int64_t largest_value, largest_image;
-    LIST(weight_use) uses; // of all plans, each once
     double flops;
     error *err;
 } fitter;

@@ -49,7 +49,8 @@ static bool fits_resident(fitter *t, size_t rung) {
 static int64_t pinnable_bytes(const fitter *t) {
     if (!t->options->runs_often || t->site->waits == WAIT_ON_DISK)
         return 0;
-    int64_t free_bytes = host_free_bytes();
+    const device *host = t->site->host;
+    int64_t free_bytes = host_free_bytes() + (host ? claim_yielding(&t->site->claim, host) : 0);
     return free_bytes - MIN(free_bytes / 4, 4 * GIB);
 }
 
@@ -63,7 +64,7 @@ static void compile_streamed(fitter *t, const int64_t *resident) {
         const device *dev = where->devices[i];
         bool can_pin = dev->backend->pin && !dev->shares_host_memory;
         if (resident[i] >= 0)
-            choose_streamed(t->uses.items, t->uses.count, t->net, i, resident[i],
+            choose_streamed(t->f->uses.items, t->f->uses.count, t->net, i, resident[i],
                             can_pin ? &pinnable : &none, where->keeping);
     }
     compile_all(t);
@@ -78,7 +79,7 @@ static bool fits_streamed(fitter *t) {
         int64_t spare = f->needs[i].room - f->needs[i].work;
         if (spare < 0 || f->needs[i].largest_buffer > f->where.devices[i]->largest_buffer)
             return false;
-        int64_t lead = MIN(useful_lead(t->uses.items, t->uses.count, i), spare / 2);
+        int64_t lead = MIN(useful_lead(t->f->uses.items, t->f->uses.count, i), spare / 2);
         f->where.fetched_ahead[i] = f->where.devices[i]->reads_host_memory ? 0 : lead;
         bool is_short = allocated_bytes(f, i) > f->needs[i].room;
         resident[i] = keeps_no_weights(t, i) ? 0 : is_short ? spare - lead : -1;

@@ -18,6 +18,19 @@ typedef struct {
 residency *residency_create(const arrangement *where, const network *net, error *err);
 void residency_free(residency *r);
 
+device_share residency_share(const residency *r, int dev_index);
+
+// Takes over the weights that `owner` has left with the tenancy, wherever `uses` want a whole
+// buffer just as it is. Buffers of which they want a part are freed.
+void residency_adopt(residency *r, tenancy *from, const network *owner, const weight_use *uses,
+                     size_t count, error *err);
+
+// After a run that succeeded: what has been written has surely arrived.
+void residency_prove(residency *r);
+
+// Before residency_free: leaves the weights with the tenancy, or only the pinned ones.
+void residency_bequeath(residency *r, tenancy *to, const tenant *user, bool is_only_pinned);
+
 // Copies those that are not there yet to their device, or to pinned memory, in their stored type.
 void residency_bring(residency *r, const weight_use *uses, size_t count, error *err);
 address residency_address(const residency *r, int dev_index, const weight *w);

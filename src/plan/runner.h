@@ -46,8 +46,19 @@ void runner_run(runner *r, const run_order *order, error *err);
 // Unloads, so as to be fitted again with room for this many remembered tokens.
 void runner_make_room(runner *r, int tokens, int sequences);
 
-// Gives back all that it holds on its devices.
+// Gives back all that it holds on its devices. Under a tenancy its weights stay there until their
+// room is wanted, and between its runs other networks may have it unload.
 void runner_unload(runner *r);
+
+// Memory that the caller keeps beside the runner's, and that must go before it unloads for others.
+typedef struct {
+    int64_t (*bytes_on)(const void *context, int dev_index);
+    void (*leave)(void *context);
+    void *context;
+} runner_guest;
+
+void runner_host(runner *r, runner_guest guest);
+const claim *runner_claim(const runner *r);
 
 // The parts of runner_run, for a caller that keeps memory of its own on the devices. Loading may
 // change the arrangement only if the runner was unloaded.

@@ -1,7 +1,7 @@
 // Where a network may run, and what it may do to fit.
 #pragma once
 
-#include "device/device.h"
+#include "plan/tenancy.h"
 
 enum { MAX_SITE_DEVICES = 5 };
 
@@ -21,6 +21,7 @@ typedef struct {
     device *host;
     waiting_place waits;
     bool never_steps_down; // nothing is cut into pieces, and WAIT_ANYWHERE is WAIT_NOWHERE
+    claim claim;
 } site;
 
 // Sets what its devices ask, while they work, whether to stop.

@@ -6,14 +6,15 @@
 enum { GROWTH_DIVISOR = 4 };
 
 static void add_slab(page_pool *pool, int64_t wanted, error *err) {
+    int64_t growth = MAX(wanted, (int64_t)pool->count / GROWTH_DIVISOR);
+    claim_room(pool->claim, pool->dev, growth * pool->page_bytes + pool->held_back);
     int64_t room = MAX(device_room(pool->dev) - pool->held_back, 0),
             fitting = room / pool->page_bytes;
     if (fitting < wanted)
         fail_as(err, PUMICE_OUT_OF_MEMORY, "the cache on %s: %.1f MiB wanted, %.1f MiB free",
                 pool->dev->info.name, in_mib(wanted * pool->page_bytes), in_mib(room));
     int64_t most = MAX(MIN(GIB, pool->dev->largest_buffer) / pool->page_bytes, 1);
-    int64_t count = MAX(wanted, MIN((int64_t)pool->count / GROWTH_DIVISOR, fitting));
-    count = MIN(count, most);
+    int64_t count = MIN(MAX(wanted, MIN(growth, fitting)), most);
 
     // The list has room for every page, so that returning them cannot fail.
     list_reserve(&pool->unused.items, &pool->unused.capacity, pool->count + (size_t)count,
@@ -40,6 +41,21 @@ void pages_take(page_pool *pool, page_list *list, size_t count, error *err) {
 void pages_return(page_pool *pool, page_list *list, size_t count) {
     while (list->count > count)
         pool->unused.items[pool->unused.count++] = list->items[--list->count];
+}
+
+void pages_copy(const page_pool *pool, const page_list *list, uint8_t *bytes, bool is_to_host,
+                error *err) {
+    for (size_t page = 0; page < list->count; page++, bytes += pool->page_bytes)
+        for (size_t i = 0; i < pool->slabs.count; i++) {
+            buffer *slab = pool->slabs.items[i];
+            if (!slab || list->items[page] - slab->at >= (address)slab->size)
+                continue;
+            int64_t offset = (int64_t)(list->items[page] - slab->at);
+            if (is_to_host)
+                device_read(pool->dev, slab, offset, bytes, pool->page_bytes, err);
+            else
+                device_write(pool->dev, slab, offset, bytes, pool->page_bytes, err);
+        }
 }
 
 void page_pool_clear(page_pool *pool) {

@@ -2,16 +2,19 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/host_memory.h"
 #include "text/session_parts.h"
 
-void sequence_reserve(sequence *q, int tokens, error *err) {
+static void take_memory(sequence *q, int tokens, error *err) {
     session *s = q->session;
-    session_load(s, err);
     for (int i = 0; i < s->device_count && !failed(err); i++) {
         page_pool *pool = &s->pools[i];
         int64_t table_bytes = divide_up(s->facts.context, PAGE_TOKENS) * (int64_t)sizeof(address);
-        if (!q->on[i].memory && (pool->page_bytes || s->state_bytes[i]))
-            q->on[i].memory = device_allocate(pool->dev, s->state_bytes[i] + table_bytes, err);
+        if (!q->on[i].memory && (pool->page_bytes || s->state_bytes[i])) {
+            int64_t bytes = s->state_bytes[i] + table_bytes;
+            claim_room(pool->claim, pool->dev, bytes + pool->held_back);
+            q->on[i].memory = device_allocate(pool->dev, bytes, err);
+        }
 
         page_list *pages = &q->on[i].pages;
         size_t before = pages->count;
@@ -48,13 +51,26 @@ void sequence_cut(sequence *q, int count) {
             drop_snapshot(q, i);
 }
 
-void sequence_drop_memory(sequence *q) {
-    sequence_cut(q, 0);
+static void release_memory(sequence *q) {
     for (int i = 0; i < q->session->device_count; i++) {
         pages_return(&q->session->pools[i], &q->on[i].pages, 0);
         device_release(q->session->pools[i].dev, q->on[i].memory);
         q->on[i].memory = NULL;
     }
+}
+
+void sequence_drop_memory(sequence *q) {
+    sequence_cut(q, 0);
+    release_memory(q);
+    free(q->parked);
+    q->parked = NULL;
+}
+
+static int64_t all_state_bytes(const session *s) {
+    int64_t bytes = 0;
+    for (int i = 0; i < s->device_count; i++)
+        bytes += s->state_bytes[i];
+    return bytes;
 }
 
 static void copy_state(sequence *q, uint8_t *bytes, bool is_to_host, error *err) {
@@ -65,6 +81,50 @@ static void copy_state(sequence *q, uint8_t *bytes, bool is_to_host, error *err)
         else if (s->state_bytes[i])
             device_write(s->pools[i].dev, q->on[i].memory, 0, bytes, s->state_bytes[i], err);
     }
+}
+
+static int64_t parked_page_bytes(const sequence *q, int dev_index) {
+    return divide_up(q->parked_tokens, PAGE_TOKENS) * q->session->pools[dev_index].page_bytes;
+}
+
+static void copy_parked(sequence *q, bool is_to_host, error *err) {
+    const session *s = q->session;
+    copy_state(q, q->parked, is_to_host, err);
+    uint8_t *bytes = q->parked + all_state_bytes(s);
+    for (int i = 0; i < s->device_count; bytes += parked_page_bytes(q, i++)) {
+        page_list first = q->on[i].pages;
+        first.count = MIN(first.count, (size_t)divide_up(q->parked_tokens, PAGE_TOKENS));
+        pages_copy(&s->pools[i], &first, bytes, is_to_host, err);
+    }
+}
+
+void sequence_park(sequence *q) {
+    const session *s = q->session;
+    error trouble = {0};
+    if (!q->parked && q->stored) {
+        q->parked_tokens = q->stored;
+        int64_t bytes = all_state_bytes(s);
+        for (int i = 0; i < s->device_count; i++)
+            bytes += parked_page_bytes(q, i);
+        q->parked = bytes <= host_free_bytes() / 2 ? NEW(uint8_t, (size_t)bytes, &trouble) : NULL;
+        if (q->parked)
+            copy_parked(q, true, &trouble);
+    }
+    if (!q->parked || failed(&trouble))
+        sequence_drop_memory(q);
+    release_memory(q);
+}
+
+void sequence_reserve(sequence *q, int tokens, error *err) {
+    session_load(q->session, err);
+    take_memory(q, tokens, err);
+    if (!q->parked || failed(err))
+        return;
+    copy_parked(q, false, err);
+    if (failed(err))
+        return;
+    free(q->parked);
+    q->parked = NULL;
 }
 
 int sequence_rewind(sequence *q, int count, error *err) {
@@ -102,11 +162,9 @@ const float *sequence_known_logits(const sequence *q, int count) {
 // A snapshot only saves time, so one that cannot be taken is no error.
 void sequence_remember(sequence *q, error *err) {
     const session *s = q->session;
-    if (failed(err) || !s->facts.is_recurrent || q->state_at <= 0)
+    if (failed(err) || !s->facts.is_recurrent || q->state_at <= 0 || q->parked)
         return;
-    int64_t bytes = 0;
-    for (int i = 0; i < s->device_count; i++)
-        bytes += s->state_bytes[i];
+    int64_t bytes = all_state_bytes(s);
     error trouble = {0};
     snapshot taken = {q->state_at, .state = NEW(uint8_t, (size_t)bytes, &trouble)};
     if (taken.state)

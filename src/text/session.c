@@ -92,6 +92,35 @@ static void choose_sizes(session *s, const site *where, const session_options *o
     s->places = NEW(token_place, rows * MAX_PLAN_DEVICES, err);
 }
 
+static void release_pools(session *s) {
+    for (int i = 0; i < s->device_count; i++)
+        page_pool_clear(&s->pools[i]);
+    s->device_count = 0;
+}
+
+static void drop_memory(session *s) {
+    for (size_t i = 0; i < s->sequences.count; i++)
+        sequence_drop_memory(s->sequences.items[i]);
+    release_pools(s);
+}
+
+static void park(void *context) {
+    session *s = context;
+    for (size_t i = 0; s->device_count && i < s->sequences.count; i++)
+        sequence_park(s->sequences.items[i]);
+    release_pools(s);
+}
+
+static int64_t held_bytes(const void *context, int dev_index) {
+    const session *s = context;
+    int64_t bytes = (int64_t)s->pools[dev_index].count * s->pools[dev_index].page_bytes;
+    for (size_t i = 0; i < s->sequences.count; i++) {
+        const buffer *memory = s->sequences.items[i]->on[dev_index].memory;
+        bytes += memory ? memory->size : 0;
+    }
+    return bytes;
+}
+
 static void place(session *s, const site *where, const session_options *options, error *err) {
     int with_output = s->settings.layers + 1;
     fit_options fitting_options = {
@@ -102,6 +131,8 @@ static void place(session *s, const site *where, const session_options *options,
         .remembered_tokens = s->remembered_tokens,
         .sequences = 1};
     s->runner = runner_create(where, "language model", fitting_options, err);
+    if (s->runner)
+        runner_host(s->runner, (runner_guest){held_bytes, park, s});
     pass_for(s, PASS_DECODE, 1, err);
     pass_for(s, PASS_PROMPT, s->facts.micro_batch, err);
     pass_for(s, PASS_HEAD, 1, err);
@@ -130,14 +161,6 @@ session *session_open(const network *net, const site *where, session_options opt
     return NULL;
 }
 
-static void drop_memory(session *s) {
-    for (size_t i = 0; i < s->sequences.count; i++)
-        sequence_drop_memory(s->sequences.items[i]);
-    for (int i = 0; i < s->device_count; i++)
-        page_pool_clear(&s->pools[i]);
-    s->device_count = 0;
-}
-
 void session_close(session *s) {
     if (!s)
         return;
@@ -158,6 +181,18 @@ session_facts session_describe(const session *s) {
     return s->facts;
 }
 
+// If layers have moved since the model gave way, its sequences must be read again.
+static void note_layout(session *s) {
+    bool has_moved = false;
+    for (int i = 0; i < s->device_count; i++) {
+        cache_layout now = {s->pools[i].dev, s->pools[i].page_bytes, s->state_bytes[i]};
+        has_moved = has_moved || memcmp(&now, &s->layout[i], sizeof now) != 0;
+        s->layout[i] = now;
+    }
+    for (size_t i = 0; has_moved && i < s->sequences.count; i++)
+        sequence_drop_memory(s->sequences.items[i]);
+}
+
 void session_load(session *s, error *err) {
     if (s->device_count)
         return;
@@ -169,9 +204,11 @@ void session_load(session *s, error *err) {
     s->device_count = f->where.device_count;
     for (int i = 0; i < s->device_count; i++) {
         s->pools[i] = (page_pool){f->where.devices[i], memory[i].page_bytes,
-                                  .held_back = f->needs[i].allowance * 3 / 4};
+                                  .held_back = f->needs[i].allowance * 3 / 4,
+                                  .claim = runner_claim(s->runner)};
         s->state_bytes[i] = memory[i].state_bytes;
     }
+    note_layout(s);
     bool is_on_cpu = f->where.devices[0]->reads_host_memory;
     s->facts.device_layers = is_on_cpu ? 0 : s->settings.layers + 1 - f->host_layers;
     s->facts.host_expert_layers = f->host_expert_layers;

@@ -21,6 +21,11 @@ typedef struct {
     tensor input, places, angles, output;
 } pass;
 
+typedef struct {
+    const device *dev;
+    int64_t page_bytes, state_bytes;
+} cache_layout;
+
 struct session {
     const network *net;
     const weight *embeddings;
@@ -39,6 +44,8 @@ struct session {
     int device_count;
     page_pool pools[MAX_PLAN_DEVICES];
     int64_t state_bytes[MAX_PLAN_DEVICES];
+
+    cache_layout layout[MAX_PLAN_DEVICES]; // that parked caches and snapshots follow
 
     // The host's side of a pass, for the most rows that one has
     float *input, *angles;
@@ -67,6 +74,10 @@ struct sequence {
     known_logits logits;
     snapshot snapshots[MAX_SNAPSHOTS]; // oldest first
     int snapshot_count;
+
+    // While the model has given way to another: each device's state, and then each one's pages.
+    uint8_t *parked;
+    int parked_tokens; // that its pages have room for
 
     struct {
         buffer *memory; // the recurrent state, then the addresses of the pages
@@ -99,6 +110,8 @@ bool session_recover(session *s, int attempt, error *trouble);
 void sequence_reserve(sequence *q, int tokens, error *err);
 token_place sequence_place(const sequence *q, int dev_index, int position, int last);
 void sequence_drop_memory(sequence *q); // its tokens stay
+// Moves it to the host until the next sequence_reserve, or drops it if that fails.
+void sequence_park(sequence *q);
 
 // Forgets what follows the first `count` tokens.
 void sequence_cut(sequence *q, int count);

@@ -45,6 +45,7 @@ static const weight *keep_factor(builder *b, weight *factor, bool is_wide) {
         factor->rank = b->owner->rank;
         memcpy(factor->shape + 1, b->owner->shape + 1, (MAX_RANK - 1) * sizeof *factor->shape);
     }
+    factor->is_passing = true;
     *slot = *factor;
     return factor;
 }
@@ -267,6 +268,7 @@ static weight with_new_values(builder *b, patch_run run) {
     }
     w.type = TYPE_F32;
     w.bytes = (const uint8_t *)values;
+    w.is_passing = true;
     w.scales = NULL;
     w.is_mapped = false;
     return w;

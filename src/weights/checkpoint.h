@@ -63,6 +63,7 @@ typedef struct {
     const uint8_t *bytes; // mapped, of any alignment; rows follow each other without gaps
     const float *scales;  // value = code * scale: NULL, or one for each row
     bool is_mapped;       // `bytes` lie in a file, so file_give_back may be used on them
+    bool is_passing;      // `bytes` are an adapter's, and go with it
     const struct weight_delta *delta; // NULL, or what adapters add to it (adapters.h)
 } weight;
 

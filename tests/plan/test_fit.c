@@ -1,5 +1,5 @@
 // The ladder: under any cap a network gives the result of the whole within the cap, or is refused
-// with the numbers. PUMICE_TEST_BACKEND and PUMICE_TEST_TIER choose another device than the CPU.
+// with the numbers.
 #include <math.h>
 #include <setjmp.h>
 #include <stdarg.h>
@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "counting.h"
 #include "graph/words.h"
 #include "plan/runner.h"
 
@@ -20,46 +21,6 @@ static float input[MOST_VALUES], whole[MOST_VALUES], got[MOST_VALUES];
 static char names[LAYERS][NAME_BYTES];
 static weight weights[WEIGHT_COUNT];
 static const network net = {.path = "memory", .weight_count = WEIGHT_COUNT, .weights = weights};
-
-// The real device, seen through a back end that has `capacity` bytes and counts them.
-static device *dev;
-static device_backend real, counting;
-static int64_t capacity, held, peak;
-static int failures_due;
-
-static memory_state counted_memory(device *d) {
-    (void)d;
-    return (memory_state){held, capacity - held};
-}
-
-static buffer *counted_allocate(device *d, int64_t size, error *err) {
-    if (failures_due > 0 && failures_due--) {
-        fail_as(err, PUMICE_OUT_OF_MEMORY, "planted");
-        return NULL;
-    }
-    held += size;
-    return real.allocate(d, size, err);
-}
-
-static void counted_release(device *d, buffer *memory) {
-    held -= memory->size;
-    real.release(d, memory);
-}
-
-// The last read is the result's. Those before it may belong to a kernel's trial.
-static void counted_read(device *d, buffer *from, int64_t offset, void *bytes, int64_t size,
-                         error *err) {
-    peak = held;
-    real.read(d, from, offset, bytes, size, err);
-}
-
-// What a back end allocates for a program is the driver's allowance.
-static program *uncounted_record(device *d, const step *steps, size_t count, error *err) {
-    d->backend = &real;
-    program *recorded = real.record(d, steps, count, err);
-    d->backend = &counting;
-    return recorded;
-}
 
 static weight matrix_named(const char *name, const float *values, int rows, int cols) {
     return (weight){name, name, TYPE_F32, 2, {rows, cols}, rows, cols, .bytes = (uint8_t *)values};
@@ -84,31 +45,7 @@ static int set_up(void **state) {
     weights[2 + LAYERS] = matrix_named("norm.bias", numbers[2], 1, WIDTH);
     weights[3 + LAYERS] = matrix_named("norm.weight", gains, 1, WIDTH);
 
-    error err = {0};
-    const char *backend = getenv("PUMICE_TEST_BACKEND");
-    pumice_device_options options = {
-        .tier = getenv("PUMICE_TEST_TIER"), .mask = "bf16,int16", .threads = 1};
-    dev = device_open(backend ? backend : "cpu", &options, &err);
-    if (!dev)
-        return 1;
-    counting = real = *dev->backend;
-    counting.memory = counted_memory;
-    counting.allocate = counted_allocate;
-    counting.release = counted_release;
-    counting.record = uncounted_record;
-    counting.read = counted_read;
-    counting.pin = NULL;
-    dev->backend = &counting;
-    dev->reads_host_memory = false;
-    dev->reserve = 1;
-    return 0;
-}
-
-static int tear_down(void **state) {
-    (void)state;
-    dev->backend = &real;
-    device_close(dev);
-    return 0;
+    return counting_open();
 }
 
 typedef struct {
@@ -161,7 +98,7 @@ static outcome run(model m, site where, int64_t bytes, int pieces, float *result
 }
 
 static site alone(waiting_place waits) {
-    return (site){{dev}, 1, .waits = waits};
+    return (site){{counted}, 1, .waits = waits};
 }
 
 static void assert_as_whole(model m) {
@@ -170,7 +107,7 @@ static void assert_as_whole(model m) {
         distance += pow(got[i] - whole[i], 2);
         size += pow(whole[i], 2);
     }
-    assert_true(sqrt(distance / size) < (dev->narrow_type == TYPE_F32 ? 1e-5 : 1e-2));
+    assert_true(sqrt(distance / size) < (counted->narrow_type == TYPE_F32 ? 1e-5 : 1e-2));
 }
 
 // Returns the smallest capacity that sufficed, as a share of what the whole takes.
@@ -200,14 +137,14 @@ static double squeeze(model m, double shrink) {
 static void a_decoder_fits_by_pieces(void **state) {
     (void)state;
     error err = {0};
-    model m = decoder(dev->narrow_type == TYPE_F32 ? 150 : 61, 13, &err);
+    model m = decoder(counted->narrow_type == TYPE_F32 ? 150 : 61, 13, &err);
     assert_true(squeeze(m, 0.8) < 0.6);
     graph_free(m.graph);
 }
 
 static void pieces_of_any_size_equal_the_whole(void **state) {
     (void)state;
-    for (int height = 1; height < (dev->narrow_type == TYPE_F32 ? 24 : 8); height += 3) {
+    for (int height = 1; height < (counted->narrow_type == TYPE_F32 ? 24 : 8); height += 3) {
         error err = {0};
         model m = decoder(height, 26 - height, &err);
         run(m, alone(WAIT_ANYWHERE), GIB, 0, whole, &err);
@@ -246,10 +183,10 @@ static void no_buffer_passes_the_largest_that_the_device_allows(void **state) {
     error err = {0};
     model m = decoder(40, 13, &err);
     run(m, alone(WAIT_ANYWHERE), GIB, 0, whole, &err);
-    int64_t allowed = dev->largest_buffer;
-    dev->largest_buffer = (int64_t)m.output->rows * WIDTH * 3;
+    int64_t allowed = counted->largest_buffer;
+    counted->largest_buffer = (int64_t)m.output->rows * WIDTH * 3;
     assert_true(run(m, alone(WAIT_ANYWHERE), GIB, 0, got, &err).bands > 1);
-    dev->largest_buffer = allowed;
+    counted->largest_buffer = allowed;
     assert_string_equal(err.message, "");
     assert_as_whole(m);
     graph_free(m.graph);
@@ -298,5 +235,5 @@ int main(void) {
         cmocka_unit_test(wide_attention_is_cut_finer_than_lines),
         cmocka_unit_test(a_failed_allocation_leads_to_a_smaller_plan),
     };
-    return cmocka_run_group_tests(tests, set_up, tear_down);
+    return cmocka_run_group_tests(tests, set_up, counting_close);
 }
