@@ -1,9 +1,11 @@
 pkg_check_modules(program_packages REQUIRED QUIET IMPORTED_TARGET jansson libcrypto libcurl)
 
+add_subdirectory(../server server)
+
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 add_executable(pumice ${sources})
 target_include_directories(pumice PRIVATE "${PROJECT_SOURCE_DIR}/include")
-target_link_libraries(pumice PRIVATE pumice_engine PkgConfig::program_packages m)
+target_link_libraries(pumice PRIVATE pumice_server pumice_engine PkgConfig::program_packages m)
 
 # The program looks for the sample model relative to itself. Copies, so that build/ can be moved.
 file(GLOB sample_files CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/sample/*.gguf"

@@ -9,7 +9,7 @@
 #include "repeat.h"
 #include "text.h"
 
-enum { MAX_FLAGS = 512, MAX_FLAG_LENGTH = 40, OPERAND = 1 };
+enum { MAX_FLAGS = 1024, MAX_FLAG_LENGTH = 40, OPERAND = 1 };
 
 typedef struct {
     char text[MAX_FLAG_LENGTH]; // with its dashes
@@ -31,22 +31,6 @@ static int argument_of(const option_row *row) {
                                                               : required_argument;
 }
 
-// Single letters are long options too. With short ones, "-offload" would be read as "-o ffload".
-static void list_flags(unsigned command, flag_list *list) {
-    for (option_walk walk = {.commands = command}; next_option(&walk);) {
-        const option_row *row = walk.row;
-        const char *words = row->flags;
-        for (size_t length; (length = next_word(&words)) > 0; words += length) {
-            assert(list->count < MAX_FLAGS && length < MAX_FLAG_LENGTH);
-            flag *entry = &list->flags[list->count];
-            memcpy(entry->text, words, length);
-            entry->row = row;
-            list->for_getopt[list->count++] =
-                (struct option){entry->text + strspn(entry->text, "-"), argument_of(row), NULL, 0};
-        }
-    }
-}
-
 // getopt takes any abbreviation, but what one means would change as flags are added.
 static flag *find_in_full(flag_list *list, const char *typed) {
     size_t length = strcspn(typed, "=");
@@ -54,6 +38,25 @@ static flag *find_in_full(flag_list *list, const char *typed) {
         if (strlen(entry->text) == length && memcmp(entry->text, typed, length) == 0)
             return entry;
     return NULL;
+}
+
+// Single letters are long options too. With short ones, "-offload" would be read as "-o ffload".
+// Of two flags with one name, the first counts.
+static void list_flags(unsigned command, flag_list *list) {
+    for (option_walk walk = {.commands = command}; next_option(&walk);) {
+        const option_row *row = walk.row;
+        const char *words = row->flags;
+        for (size_t length; (length = next_word(&words)) > 0; words += length) {
+            assert(list->count < MAX_FLAGS && length < MAX_FLAG_LENGTH);
+            flag *entry = &list->flags[list->count];
+            snprintf(entry->text, sizeof entry->text, "%.*s", (int)length, words);
+            if (find_in_full(list, entry->text))
+                continue;
+            entry->row = row;
+            list->for_getopt[list->count++] =
+                (struct option){entry->text + strspn(entry->text, "-"), argument_of(row), NULL, 0};
+        }
+    }
 }
 
 // Whether `typed` is the start of `name`, but for dashes and underscores.
@@ -82,7 +85,7 @@ static void refuse_unknown(unsigned command, const flag_list *list, const char *
 
 static void take_operand(unsigned command, const char *operand, settings *chosen,
                          pumice_error *err) {
-    if (command & (FOR_INSPECT | FOR_PULL | FOR_LANGUAGE_BENCH) && !chosen->operand)
+    if (command & (FOR_INSPECT | FOR_PULL | FOR_LANGUAGE_BENCH | FOR_SERVER) && !chosen->operand)
         chosen->operand = operand;
     else
         refuse(err, "unexpected argument '%.80s'%s", operand,
@@ -107,6 +110,8 @@ void parse_arguments(unsigned command, int count, char **arguments, settings *ch
     if (!list)
         return;
     list_flags(command, list);
+    if (command & FOR_SERVER)
+        list_flags(FOR_SERVER, list);
 
     while (!failed(err) && optind < count) {
         const char *typed = arguments[optind];

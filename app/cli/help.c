@@ -69,11 +69,13 @@ static void print_row(const option_row *row) {
 
 // Unbuilt flags stay out, since wrappers search the help to learn what the program can do.
 void print_options(unsigned command) {
+    const option_group *titled = NULL;
     for (option_walk walk = {.commands = command}; next_option(&walk);) {
         if (walk.row->effect == EFFECT_UNBUILT)
             continue;
-        if (walk.row == walk.group->rows)
+        if (walk.group != titled)
             printf("\n%s:\n", walk.group->title);
+        titled = walk.group;
         print_row(walk.row);
     }
 }

@@ -4,76 +4,15 @@
 
 #include "commands.h"
 #include "console.h"
+#include "drawing.h"
 #include "dry_run.h"
 #include "inputs.h"
 #include "loras.h"
 #include "output.h"
-#include "parameters.h"
-#include "pull.h"
 #include "repeat.h"
 
-// A set fills the roles that no flag has filled, and a vision tower's only for editing. `paths`
-// holds the text.
-static void use_set(const model_set *set, settings *job, file_path *paths, pumice_error *err) {
-    pumice_model_options *f = &job->files;
-    const char **roles[SET_FILES] = {[SET_DIFFUSION_MODEL] = &f->diffusion_model,
-                                     [SET_TEXT_ENCODER] = &f->text_encoder,
-                                     [SET_VAE] = &f->vae,
-                                     [SET_VISION] = &f->vision,
-                                     [SET_CLIP_L] = &f->clip_l,
-                                     [SET_T5] = &f->t5};
-    model_set wanted = *set;
-    for (int i = 0; i < SET_FILES; i++) {
-        if (*roles[i] || (i == SET_VISION && !job->references.count)) {
-            wanted.files[i] = NULL;
-        } else if (set->files[i]) {
-            paths[i] = set_file_path(set->files[i], err);
-            *roles[i] = paths[i].text;
-        }
-    }
-    if (job->model && path_exists(job->model) && gigabytes_missing(&wanted, err) > 0)
-        say(SAY_INFO, "--model %s names a set; ./%s names the path", job->model, job->model);
-    offer_download(&wanted, job, err);
-    job->model = set->name;
-    job->request.width = job->request.width ? job->request.width : set->side;
-    job->request.height = job->request.height ? job->request.height : set->side;
-}
-
-static pumice_image_model *open_model(settings *job, file_path *paths, pumice_error *err) {
-    bool is_named = job->model || job->files.diffusion_model;
-    const model_set *set = find_set(job->model ? job->model : is_named ? "" : DEFAULT_SET);
-    if (set && set->is_language_model)
-        refuse(err, "%s is a language model; run it with 'pumice chat -m %s'", set->name,
-               set->name);
-    else if (set)
-        use_set(set, job, paths, err);
-    pumice_model_options files = job->files;
-    files.checkpoint = set ? NULL : job->model;
-    if (files.checkpoint && !path_exists(files.checkpoint))
-        refuse(err, "--model %s is not a file, a folder or one of the sets: %s", job->model,
-               set_names());
-    if (failed(err))
-        return NULL;
-    pumice_image_model *model = pumice_image_model_open(&files, err);
-    if (!model &&
-        use_of_file(files.checkpoint ? files.checkpoint : files.diffusion_model) == USE_LANGUAGE)
-        add_advice(err, "to talk with a language model, use 'pumice chat -m'");
-    return model;
-}
-
-static bool show_step(const pumice_progress *progress, void *context) {
-    const pumice_image_request *request = &((const settings *)context)->request;
-    if (progress->stage == PUMICE_DECODING && progress->done == progress->total)
-        say(SAY_DEBUG, "latent %d decoded, taking %.3fs", progress->picture + 1, progress->seconds);
-    if (progress->stage != PUMICE_SAMPLING || progress->done == 0)
-        return true;
-    double seconds = progress->seconds;
-    bool is_fast = seconds > 0 && seconds < 1;
-    char status[80];
-    snprintf(status, sizeof status, "%d/%d - %.2f%s", progress->done, progress->total,
-             is_fast ? 1 / seconds : seconds, is_fast ? "it/s" : "s/it");
-    int steps_left = (request->batch_count - progress->picture) * progress->total - progress->done;
-    show_progress((double)progress->done / progress->total, status, steps_left * seconds);
+static bool on_step(const pumice_progress *progress, void *context) {
+    show_step(progress, ((const settings *)context)->request.batch_count);
     return true;
 }
 
@@ -86,31 +25,10 @@ static void save_preview(const pumice_picture *preview, int step, void *context)
         say(SAY_WARNING, "no preview of step %d: %s", step, problem.message);
 }
 
-static void complete_request(const pumice_image_model *model, settings *job, pumice_error *err) {
-    pumice_image_request *request = &job->request, usual = pumice_image_defaults();
-    request->width = request->width ? request->width : usual.width;
-    request->height = request->height ? request->height : usual.height;
-    request->sigmas = job->sigmas.count ? job->sigmas.values : NULL;
-    request->sigma_count = job->sigmas.count;
-    request->progress = show_step;
-    request->progress_context = job;
-    request->preview = strcmp(job->preview, "proj") == 0 ? save_preview : NULL;
-    pumice_image_resolve(model, request, err);
-    if (request->sigmas && !job->sigmas.count) { // the model's own, which the metadata must record
-        job->sigmas.count = request->sigma_count;
-        memcpy(job->sigmas.values, request->sigmas, (size_t)request->sigma_count * sizeof(float));
-    }
-    request->decode_pixels = settings_decode_pixels(job, request->width, request->height);
-    if (!failed(err) && !job->is_dry_run && (!request->prompt || !*request->prompt))
-        say(SAY_WARNING, "the prompt is empty; give one with -p");
-}
-
 static void save_picture(const settings *job, const char *prompt, const pumice_picture *picture,
                          int index, pumice_error *err) {
-    settings drawn = *job;
-    drawn.request.seed = picture->seed;
-    drawn.request.prompt = prompt;
-    char *parameters = job->omits_metadata ? NULL : parameters_text(&drawn, err);
+    char *parameters =
+        job->omits_metadata ? NULL : parameters_of_picture(job, prompt, picture, err);
     file_path path = output_path(job, index, err);
     pumice_picture_save(picture, path.text, parameters, err);
     if (!failed(err))
@@ -142,9 +60,14 @@ static void draw_command(settings *job, pumice_error *err) {
     input_pictures inputs = {0};
     load_inputs(job, &inputs, err);
 
-    file_path set_paths[SET_FILES];
-    pumice_image_model *model = failed(err) ? NULL : open_model(job, set_paths, err);
+    choose_files(job, job->references.count > 0, err);
+    pumice_image_model *model = open_image_model(job, err);
+    job->request.progress = on_step;
+    job->request.progress_context = job;
+    job->request.preview = strcmp(job->preview, "proj") == 0 ? save_preview : NULL;
     complete_request(model, job, err);
+    if (!failed(err) && !job->is_dry_run && !*job->request.prompt)
+        say(SAY_WARNING, "the prompt is empty; give one with -p");
     if (job->is_dry_run)
         print_plan(model, &job->request, job->wants_json, err);
     else

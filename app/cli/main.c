@@ -6,6 +6,7 @@
 #include "commands.h"
 #include "console.h"
 #include "signals.h"
+#include "text.h"
 
 typedef struct {
     const char *name, *operands, *summary;
@@ -17,6 +18,8 @@ static const command commands[] = {
     {"image", "[FLAGS]", "Draw pictures; a line that starts with a flag means this", FOR_IMAGE,
      image_command},
     {"chat", "[FLAGS]", "Talk with a language model, or get one reply", FOR_CHAT, chat_command},
+    {"serve", "[FLAGS]", "Serve pictures and chats over HTTP, with a web page", FOR_SD_SERVER,
+     serve_command},
     {"perplexity", "[FLAGS]", "Measure how well a language model predicts a text", FOR_PERPLEXITY,
      perplexity_command},
     {"pull", "[NAME]", "Download a set of model files; without a name, list the sets", FOR_PULL,
@@ -34,6 +37,9 @@ static const command commands[] = {
 static const command language_bench = {"bench", "-m FILE [FLAGS]",
                                        "Time a language model, as llama-bench does",
                                        FOR_LANGUAGE_BENCH, language_bench_command};
+
+static const command language_server = {"serve", "[FLAGS]", "Serve models, as llama-server does",
+                                        FOR_LLAMA_SERVER, serve_command};
 
 static const command *find_command(const char *name, pumice_error *err) {
     for (size_t i = 0; i < COUNT(commands); i++)
@@ -56,7 +62,9 @@ static void print_overview(void) {
 
 static void print_help(const command *topic) {
     printf("Usage: pumice %s %s\n%s.\n", topic->name, topic->operands, topic->summary);
-    print_options(topic->bit == FOR_BENCH ? FOR_BENCH | FOR_LANGUAGE_BENCH : topic->bit);
+    print_options(topic->bit == FOR_BENCH   ? FOR_BENCH | FOR_LANGUAGE_BENCH
+                  : topic->bit & FOR_SERVER ? FOR_SERVER
+                                            : topic->bit);
 }
 
 static say_level level_of(const settings *chosen) {
@@ -70,18 +78,41 @@ static say_level level_of(const settings *chosen) {
     return SAY_DEBUG;
 }
 
-static void run(int count, char **arguments, settings *chosen, pumice_error *err) {
+// Under another program's name, all arguments are flags of the command that stands in for it.
+static const command *command_of_program(const char *path, settings *chosen, pumice_error *err) {
+    file_path name = name_of(path);
+    if (is_among(name.text, "sd-cli sd-cli.exe"))
+        return find_command("image", err);
+    if (is_among(name.text, "llama-bench llama-bench.exe"))
+        return &language_bench;
+    if (is_among(name.text, "llama-server llama-server.exe"))
+        return &language_server;
+    if (!is_among(name.text, "sd-server sd-server.exe"))
+        return NULL;
+    chosen->serve.port = 1234;
+    return find_command("serve", err);
+}
+
+static const command *command_of_line(int count, char **arguments, pumice_error *err) {
     if (count < 2) {
         print_overview();
         refuse(err, "no command was given");
-        return;
+        return NULL;
     }
-    int words = arguments[1][0] != '-'; // that name the command
-    const command *named = find_command(words ? arguments[1] : "image", err);
+    const command *named = find_command(arguments[1][0] != '-' ? arguments[1] : "image", err);
+    if (named && named->bit == FOR_BENCH && names_language_bench(count, arguments))
+        return &language_bench;
+    if (named && named->bit == FOR_SD_SERVER && names_only_language_models(count, arguments))
+        return &language_server;
+    return named;
+}
+
+static void run(int count, char **arguments, settings *chosen, pumice_error *err) {
+    const command *stand_in = count > 0 ? command_of_program(arguments[0], chosen, err) : NULL;
+    const command *named = stand_in ? stand_in : command_of_line(count, arguments, err);
     if (!named)
         return;
-    if (named->bit == FOR_BENCH && names_language_bench(count, arguments))
-        named = &language_bench;
+    int words = !stand_in && arguments[1][0] != '-'; // that name the command
     parse_arguments(named->bit, count - words, arguments + words, chosen, err);
     console_start(level_of(chosen), chosen->has_color,
                   chosen->wants_json || named->bit & FOR_LANGUAGE);
@@ -94,7 +125,7 @@ static void run(int count, char **arguments, settings *chosen, pumice_error *err
     kernels = cache_folder("kernels");
     chosen->files.devices.cache_folder = *kernels.text ? kernels.text : NULL;
 
-    if (chosen->wants_help && !words)
+    if (chosen->wants_help && !words && !stand_in)
         print_overview();
     if (chosen->wants_help)
         print_help(named);

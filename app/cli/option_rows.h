@@ -14,6 +14,7 @@
 #define UNBUILT .kind = KIND_TEXT, .effect = EFFECT_UNBUILT
 #define UNBUILT_UNLESS(text) UNBUILT, .neutral = (text)
 #define UNBUILT_SWITCH .kind = KIND_SWITCH, .effect = EFFECT_UNBUILT
+#define NOT_SERVED .except = FOR_SERVER
 #define RANGES(member, low, high) STORED(KIND_RANGES, member), .lowest = (low), .highest = (high)
 
 // options_image.c
@@ -24,6 +25,9 @@ extern const option_row model_rows[], file_rows[], convert_rows[], type_rows[], 
 // options_chat.c
 extern const option_row language_model_rows[], chat_rows[], token_sampling_rows[],
     perplexity_rows[], language_idle_rows[], language_unbuilt_rows[];
+
+// options_server.c
+extern const option_row server_rows[], server_idle_rows[], server_unbuilt_rows[];
 
 // options_language_bench.c
 extern const option_row language_bench_rows[], language_bench_idle_rows[],

@@ -32,6 +32,7 @@ void settings_init(settings *chosen) {
                               .frequency_penalty = NAN},
                  .seed = -1,
                  .most_tokens = -1},
+        .serve = {.host = "127.0.0.1", .port = -1, .queue_length = 64, .idle_seconds = 60},
         .batch = USUAL_BATCH,
         .chunks = -1,
         .key_type = "f16",

@@ -16,8 +16,12 @@ enum {
     FOR_CHAT = 128,
     FOR_PERPLEXITY = 256,
     FOR_CONVERT = 512,
+    // A server takes the flags of both of these. Its own bit says whose -b, -n or -s it reads.
+    FOR_SD_SERVER = 1024,
+    FOR_LLAMA_SERVER = 2048,
+    FOR_SERVER = FOR_SD_SERVER | FOR_LLAMA_SERVER,
     FOR_LANGUAGE = FOR_LANGUAGE_BENCH | FOR_CHAT | FOR_PERPLEXITY,
-    FOR_ALL = 1023,
+    FOR_ALL = 4095,
 };
 
 typedef struct {
@@ -62,9 +66,19 @@ typedef struct {
     bool hides_prompt, hides_timings;
 } chat_settings;
 
+typedef struct {
+    text_list models;
+    const char *folder, *aliases;
+    const char *host, *keys, *key_file, *allowed_origins, *allowed_hosts, *page_file;
+    int port; // negative until it is given
+    int queue_length, idle_seconds;
+    int parallel_chats; // 0 or less leaves it to the server
+    bool hides_page;
+} server_settings;
+
 // Everything that options set. Text points into the arguments or into `owned`.
 typedef struct {
-    const char *operand; // of `inspect`, `pull` or --compare; first, since no option sets it
+    const char *operand; // of `inspect`, `pull`, `serve` or --compare; first: no option sets it
     const char *model;
     pumice_model_options files;
     pumice_image_request request; // its size is 0 until given
@@ -77,6 +91,7 @@ typedef struct {
     test_lists tests;
     pumice_language_options language; // without its path, devices and cache type
     chat_settings chat;
+    server_settings serve;
     int batch, chunks;
     const char *key_type, *value_type, *text_file;
     bool keeps_experts_on_cpu;

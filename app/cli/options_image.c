@@ -50,7 +50,7 @@ const option_row file_rows[] = {
 
 const option_row editing_rows[] = {
     {"-r --ref-image", "FILE", "A picture to edit; repeat it for several",
-     STORED(KIND_PATHS, references), .key = "ref-image"},
+     STORED(KIND_PATHS, references), .key = "ref-image", NOT_SERVED},
     {"--disable-auto-resize-ref-image", NULL, "Keep the references' sizes",
      SWITCH(request.keeps_reference_size), .key = "disable-auto-resize-ref-image"},
     {"--increase-ref-index", NULL, "Number Kontext's references, as the other models do",
@@ -59,11 +59,12 @@ const option_row editing_rows[] = {
      STORED(KIND_LIST, reference_arguments), .key = "ref-image-args"},
     {"--img-cfg-scale", "X", "Guidance towards the references; it costs a third pass (default: 1)",
      REAL(request.image_cfg_scale), .key = "img-cfg-scale"},
-    {"-i --init-img", "FILE", "A picture to draw over", PATH(start_file), .key = "init-img"},
+    {"-i --init-img", "FILE", "A picture to draw over", PATH(start_file), .key = "init-img",
+     NOT_SERVED},
     {"--strength", "X", "The share of the steps that run over it (default: 0.75)",
      REAL(request.strength), .key = "strength"},
     {"--mask", "FILE", "White is repainted, and black is kept exactly", PATH(mask_file),
-     .key = "mask"},
+     .key = "mask", NOT_SERVED},
     {0},
 };
 
@@ -138,20 +139,21 @@ const option_row sampling_rows[] = {
 
 const option_row output_rows[] = {
     {"-o --output", "FILE", "A .png, .jpg or .webp; %d takes the index (default: output.png)",
-     TEXT(output)},
+     TEXT(output), NOT_SERVED},
     {"--output-begin-idx", "N", "The first picture's index (default: 0)",
-     INTEGER(output_begin_index, 0, INT_MAX - PUMICE_MAX_BATCH)},
+     INTEGER(output_begin_index, 0, INT_MAX - PUMICE_MAX_BATCH), NOT_SERVED},
     {"--disable-image-metadata", NULL, "Leave the prompt and settings out of the file",
      SWITCH(omits_metadata)},
     {"--preview", "METHOD",
      "With proj, keep a rough picture up to date while drawing (default: none)", TEXT(preview),
-     .choices = "none proj", .neutral = "none"},
-    {"--preview-path", "FILE", "Where (default: preview.png)", TEXT(preview_path)},
+     .choices = "none proj", .neutral = "none", NOT_SERVED},
+    {"--preview-path", "FILE", "Where (default: preview.png)", TEXT(preview_path), NOT_SERVED},
     {"--preview-interval", "N", "Every so many steps (default: 1)",
      INTEGER(request.preview_interval, INT_MIN, INT_MAX)},
     {"--dry-run", NULL, "Print each stage's device and memory; draw and write nothing",
-     SWITCH(is_dry_run)},
-    {"--json", NULL, "Print that plan as JSON, and the log on standard error", SWITCH(wants_json)},
+     SWITCH(is_dry_run), NOT_SERVED},
+    {"--json", NULL, "Print that plan as JSON, and the log on standard error", SWITCH(wants_json),
+     NOT_SERVED},
     {0},
 };
 

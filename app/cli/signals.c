@@ -15,9 +15,15 @@ static pthread_mutex_t hold = PTHREAD_MUTEX_INITIALIZER;
 
 enum { INTERRUPT_ENDS, INTERRUPT_AWAITED, INTERRUPT_NOTED };
 static atomic_int interrupt_state;
+static atomic_bool catches_any;
 
 void catch_interrupt(bool is_on) {
     interrupt_state = is_on ? INTERRUPT_AWAITED : INTERRUPT_ENDS;
+}
+
+void catch_any_ending(void) {
+    catches_any = true;
+    catch_interrupt(true);
 }
 
 bool was_interrupted(void) {
@@ -42,7 +48,7 @@ static void *end_on_signal(void *unused) {
     int number = SIGTERM;
     do
         sigwait(&ending_signals, &number);
-    while (number == SIGINT && note_interrupt());
+    while ((number == SIGINT || catches_any) && note_interrupt());
     hold_signals();
     pumice_abandon_files();
     signal(number, SIG_DFL); // a driver may have put in a handler

@@ -10,6 +10,9 @@ void watch_signals(void);
 void catch_interrupt(bool is_on);
 bool was_interrupted(void);
 
+// From now on, the first of any of the signals that end the program is noted in the same way.
+void catch_any_ending(void);
+
 // Between these two, a signal that would end the program waits.
 void hold_signals(void);
 void release_signals(void);

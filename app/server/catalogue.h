@@ -9,7 +9,8 @@ typedef struct {
     const char *description;
     uint64_t bytes; // of that file
     bool is_language_model;
-    settings flags; // the server's, with this model's files
+    settings flags;   // the server's, with this model's files
+    bool lacks_files; // which are looked for in the folder when it is opened
 
     // NULL until it is first opened, and then it stays. Only the worker may use a language model.
     pumice_image_model *_Atomic drawer;
@@ -21,6 +22,8 @@ void catalogue_create(server *s, pumice_error *err);
 void catalogue_free(server *s);
 
 served_model *catalogue_at(const server *s, size_t index); // NULL past the last
+
+served_model *model_named(const server *s, const char *name); // NULL if there is none
 
 // The one for requests that name none; NULL if there is none of the kind.
 served_model *usual_model(const server *s, bool is_language_model);

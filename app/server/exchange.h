@@ -38,6 +38,7 @@ struct exchange {
     json_t *body;       // an object; of a form, its texts
     upload *uploads;    // of a form, its files
     int upload_count;
+    claim held;
 
     pumice_error err;
     int status;                 // of the error; 0 is 400, or 503 if memory ran out
@@ -58,6 +59,9 @@ const char *request_argument(const exchange *x, const char *name); // after the 
 // Takes a place in the queue until the exchange ends, or refuses with 429.
 void take_place(exchange *x);
 
+// Likewise takes room for an input of this size.
+void take_bytes(exchange *x, size_t size);
+
 // Has `release` called, without the lock, once the exchange ends in whatever way. At most once.
 void at_end(exchange *x, void (*release)(void *context), void *context);
 
@@ -68,6 +72,10 @@ bool await_change(exchange *x, pthread_cond_t *changed);
 // These take over their value or bytes, and send nothing if the error is set.
 void answer_json(exchange *x, int status, json_t *value);
 void answer_bytes(exchange *x, int status, const char *type, void *bytes, size_t size);
+
+// A value for answer_json or send_event that stands for these bytes in base64, which then pass
+// through no JSON string. They must last until that call.
+json_t *base64_value(exchange *x, const void *bytes, size_t size);
 
 // Answers with server-sent events. After the route has returned, `more` is called on the same
 // thread until it returns false or the client hangs up. It may wait. An error that it sets is not

@@ -128,6 +128,7 @@ def test_version_and_help():
     for command in (
         "image",
         "chat",
+        "serve",
         "perplexity",
         "pull",
         "convert",
@@ -155,7 +156,7 @@ def test_the_reference_page_is_in_step():
 
 def test_every_flag_of_the_peer_has_one_row():
     text = re.sub(
-        r"### (Benchmark|Conversion|Language|Chat|Sampling of|Perplexity).*?(?=###|$)",
+        r"### (Benchmark|Server|Conversion|Language|Chat|Sampling of|Perplexity).*?(?=###|$)",
         "",
         succeed("--help-markdown"),
         flags=re.DOTALL,
