@@ -144,7 +144,7 @@ static pumice_device_info look_up(opening *o, const char *spelling, error *err) 
 // NULL if the device exists but is not open.
 static device *opened_as(opening *o, const char *spelling, error *err) {
     pumice_device_info info = look_up(o, spelling, err);
-    for (int i = 0; i < o->result.device_count; i++)
+    for (int i = 0; i < o->result.device_count && !failed(err); i++)
         if (strcmp(o->result.devices[i]->info.name, info.name) == 0)
             return o->result.devices[i];
     return NULL;
