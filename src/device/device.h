@@ -30,6 +30,8 @@ struct device {
     bool reads_host_memory; // a host pointer is an address, so mapped weights need no copy
     char *cache_stem;       // the start of the paths of this device's cache files, or NULL
     precision precision;    // what the planner may ask for
+    // Its products are so fast that preparing their weights in every run would show.
+    bool gains_from_kept_operands;
 
     bool shares_host_memory; // its buffers take from the host's memory
     int64_t cap;             // on `used`, or 0

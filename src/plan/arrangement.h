@@ -20,7 +20,8 @@ typedef struct {
     uint8_t *keeping;
     int64_t fetched_ahead[MAX_PLAN_DEVICES]; // bytes, at most
     piece_limits pieces;
-    bool spares_host; // mapped weights leave the process's memory once they are read
+    bool keeps_operands; // weights are decoded or rounded once for a prompt, not in every run
+    bool spares_host;    // mapped weights leave the process's memory once they are read
 } arrangement;
 
 static inline weight_keeping keeping_of(const arrangement *a, const network *net, const weight *w) {

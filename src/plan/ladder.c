@@ -125,8 +125,24 @@ static bool is_cheap(const fitter *t, size_t rung) {
     return !t->largest_image || rungs[rung].kept <= 2;
 }
 
+// It saves only a few percent of a step, so it may take half of what nobody else is using.
+static bool fits_with_operands(fitter *t) {
+    fitting *f = t->f;
+    const device *dev = f->where.devices[0];
+    if (!t->options->runs_often || !dev->gains_from_kept_operands || f->where.device_count > 1 ||
+        t->options->least_pieces > 1 || t->site->waits == WAIT_ON_DISK)
+        return false;
+    f->where.keeps_operands = true;
+    const device_need *need = &f->needs[0];
+    f->where.keeps_operands = fits_resident(t, 0) && allocated_bytes(f, 0) <= need->room / 2 &&
+                              need->work <= (need->room - claim_yielding(&t->site->claim, dev)) / 2;
+    return f->where.keeps_operands;
+}
+
 void climb_down(fitter *t) {
     find_largest(t);
+    if (fits_with_operands(t))
+        return;
     bool is_resident = fits_resident(t, 0);
     double whole_flops = t->flops;
     size_t rung = first_rung(t->options->least_pieces);

@@ -43,6 +43,7 @@ typedef struct {
 lowering lower(const analysis *a, error *err);
 void lowering_free(lowering *l);
 
+void hoist_operands(lowering *l, error *err);
 void overlap_small_products(lowering *l);
 bool is_decoding(const lowering *l, const step *s); // a weight, into a product's operand
 

@@ -90,6 +90,8 @@ plan *plan_compile(const arrangement *where, tensor output, error *err) {
     analysis a = analyse(where->devices, &p->listed, err);
     p->lowered = lower(&a, err);
     analysis_free(&a);
+    if (where->keeps_operands)
+        hoist_operands(&p->lowered, err);
     if (!failed(err))
         overlap_small_products(&p->lowered);
     add_fetches(&p->lowered, where, output->graph->net, err);

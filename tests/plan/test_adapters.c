@@ -152,7 +152,7 @@ static const double *expect(twins *t, version v, const task *job) {
     return want;
 }
 
-// `counts`, unless NULL, receives how many steps there are of each op.
+// `counts`, unless NULL, receives how many repeated steps there are of each op.
 static const float *run(twins *t, const arrangement *where, task *job, int counts[OP_COUNT]) {
     network net = network_of(t, ADAPTED);
     graph *g = graph_create(&net, &err);
@@ -163,11 +163,13 @@ static const float *run(twins *t, const arrangement *where, task *job, int count
     plan *p = plan_compile(where, y, &err);
     residency *resident = residency_create(where, &net, &err);
     plan_load(p, resident, &err);
-    plan_write(p, x, EVERY_DEVICE, job->x, &err);
-    plan_run(p, NULL, &err);
+    for (int runs = where->keeps_operands ? 2 : 1; runs > 0; runs--) {
+        plan_write(p, x, EVERY_DEVICE, job->x, &err);
+        plan_run(p, NULL, &err);
+    }
     plan_read(p, 0, y->rows, got, &err);
     assert_string_equal(err.message, "");
-    for (size_t i = 0; counts && i < p->lowered.steps.count; i++)
+    for (size_t i = p->lowered.hoisted_count; counts && i < p->lowered.steps.count; i++)
         counts[p->lowered.steps.items[i].op]++;
     plan_free(p);
     residency_free(resident);
@@ -249,6 +251,22 @@ static void every_layer_equals_the_sum_however_it_is_arranged(void **state) {
     device_close(second);
 }
 
+static void kept_operands_give_the_same_bytes(void **state) {
+    (void)state;
+    device *dev = open_device(getenv("PUMICE_TEST_BACKEND"), "bf16,int16");
+    twins t = {.random = {2}};
+    add_every_layer(&t, TYPE_BF16, false);
+    task job = new_task(&t, every_layer, 12, 6, WIDTH);
+    int anew[OP_COUNT] = {0}, kept[OP_COUNT] = {0};
+    const float *want = run(&t, &(arrangement){{dev}, .device_count = 1}, &job, anew);
+    const float *got = run(&t, &(arrangement){{dev}, 1, .keeps_operands = true}, &job, kept);
+    assert_memory_equal(got, want, job.size * sizeof(float));
+    assert_true(anew[OP_MERGE] && anew[OP_FILTER]);
+    assert_int_equal(kept[OP_MERGE] + kept[OP_FILTER] + kept[OP_DECODE], 0);
+    arena_free(&t.pool);
+    device_close(dev);
+}
+
 static void terms_and_epilogues_take_no_steps_of_their_own(void **state) {
     (void)state;
     device *dev = open_device(NULL, NULL);
@@ -328,6 +346,7 @@ static void a_delta_below_the_weights_rounding_has_its_full_effect(void **state)
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_layer_equals_the_sum_however_it_is_arranged),
+        cmocka_unit_test(kept_operands_give_the_same_bytes),
         cmocka_unit_test(terms_and_epilogues_take_no_steps_of_their_own),
         cmocka_unit_test(a_delta_below_the_weights_rounding_has_its_full_effect),
     };

@@ -178,6 +178,21 @@ static void a_transformer_fits_by_streaming_with_the_same_bytes(void **state) {
     graph_free(m.graph);
 }
 
+static void operands_are_kept_only_in_ample_room(void **state) {
+    (void)state;
+    error err = {0};
+    model m = decoder(4, 4, &err);
+    int64_t anew = run(m, alone(WAIT_ANYWHERE), GIB, 0, whole, &err).need.work;
+    counted->gains_from_kept_operands = true;
+    int64_t kept = run(m, alone(WAIT_ANYWHERE), GIB, 0, got, &err).need.work;
+    assert_true(kept > anew);
+    assert_memory_equal(got, whole, sizeof(float) * (size_t)m.output->rows * m.output->cols);
+    assert_int_equal(run(m, alone(WAIT_ANYWHERE), 2 * kept, 0, got, &err).need.work, anew);
+    counted->gains_from_kept_operands = false;
+    assert_string_equal(err.message, "");
+    graph_free(m.graph);
+}
+
 static void no_buffer_passes_the_largest_that_the_device_allows(void **state) {
     (void)state;
     error err = {0};
@@ -231,6 +246,7 @@ int main(void) {
         cmocka_unit_test(a_decoder_fits_by_pieces),
         cmocka_unit_test(pieces_of_any_size_equal_the_whole),
         cmocka_unit_test(a_transformer_fits_by_streaming_with_the_same_bytes),
+        cmocka_unit_test(operands_are_kept_only_in_ample_room),
         cmocka_unit_test(no_buffer_passes_the_largest_that_the_device_allows),
         cmocka_unit_test(wide_attention_is_cut_finer_than_lines),
         cmocka_unit_test(a_failed_allocation_leads_to_a_smaller_plan),
