@@ -5,6 +5,7 @@ project(pumice VERSION ${version} LANGUAGES C
         DESCRIPTION "Draws pictures and runs language models on the device at hand")
 
 option(PUMICE_PROGRAM "Build the program as well as the library" ON)
+option(PUMICE_PEER_NAMES "Install it as sd-cli, sd-server, llama-bench and llama-server too" OFF)
 option(PUMICE_VULKAN "Build the Vulkan back end" ON)
 option(PUMICE_TESTS "Build the tests" OFF)
 option(PUMICE_WERROR "Treat warnings as errors" OFF)
@@ -39,6 +40,14 @@ find_package(PkgConfig REQUIRED)
 include(GNUInstallDirs)
 include(cmake/layers.cmake)
 
+# Where dlopen finds pumice's own modules: beside the program, or in LIBDIR/pumice.
+file(RELATIVE_PATH modules_from_programs
+    "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}/pumice")
+set(CMAKE_INSTALL_RPATH "$ORIGIN" "$ORIGIN/${modules_from_programs}")
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+# A path that changes at installation is padded with empty entries, which mean the current folder.
+set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
+
 # In order: a folder includes only from those before it.
 foreach(layer base weights graph device plan tokens models image text engine)
     add_subdirectory(src/${layer})
@@ -48,6 +57,7 @@ include(cmake/library.cmake)
 if(PUMICE_PROGRAM)
     add_subdirectory(app/cli)
 endif()
+add_subdirectory(packaging)
 
 if(PUMICE_TESTS)
     enable_testing()

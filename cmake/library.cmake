@@ -19,8 +19,9 @@ add_library(pumice_shared SHARED "${whole}")
 target_link_libraries(pumice_shared PRIVATE PkgConfig::pumice_packages ${system_libraries})
 # Threads of OpenMP outlive a call, so the code must outlive dlclose.
 target_link_options(pumice_shared PRIVATE LINKER:--no-undefined,-z,nodelete)
-# The number changes only if programs must be built again, which tests/engine/test_abi.c prevents.
-set_target_properties(pumice_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+# The number changes only if programs must be built again, which test_abi.py prevents.
+set_target_properties(pumice_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
+    INSTALL_RPATH "$ORIGIN;$ORIGIN/pumice")
 
 add_library(pumice_static STATIC "${whole}")
 target_link_libraries(pumice_static INTERFACE PkgConfig::pumice_packages ${system_libraries})

@@ -1,10 +1,10 @@
 #!/usr/bin/env bash
-# Installs what is missing for `build`, `test`, `test-c` (which leaves out Python) or `radv`, and
-# does nothing when all is there.
+# Installs what is missing for `build`, `test`, `test-c` (which leaves out Python), `cross` or `radv`,
+# and does nothing when all is there.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-goal=${1:?usage: scripts/setup.sh build|test|test-c|radv}
+goal=${1:?usage: scripts/setup.sh build|test|test-c|cross|radv}
 
 debian=(ca-certificates cmake gcc libc6-dev ninja-build pkg-config libcurl4-openssl-dev libexif-dev
     libjansson-dev libjpeg-dev libmicrohttpd-dev libpcre2-dev libpng-dev libssl-dev libutf8proc-dev
@@ -24,6 +24,10 @@ if [[ $goal == test* ]]; then
         gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user)
     conda_vulkan+=(libvulkan-loader mesa-lavapipe vulkan-validation-layers)
     debian_without_conda+=(mesa-vulkan-drivers vulkan-validationlayers spirv-tools python3-venv)
+    debian+=(dpkg-dev file fish mandoc zsh) # for the packages
+elif [[ $goal == cross ]]; then
+    debian+=(gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user wine wine64 autoconf automake
+        autopoint dpkg-dev libtool make)
 elif [[ $goal == radv ]]; then
     debian+=(libcmocka-dev mesa-vulkan-drivers)
 fi
@@ -86,6 +90,14 @@ if [[ $conda ]]; then
     install_from_conda .tools/vulkan "${conda_vulkan[@]}"
 else
     install_from_debian "${debian[@]}" "${debian_without_conda[@]}"
+fi
+
+if [[ $goal == cross ]]; then
+    : "${conda:?The cross builds need micromamba, mamba or conda}"
+    # Debian 12's MinGW has the old C runtime, and conda-forge's libraries the universal one.
+    install_from_conda .tools/cross/mingw gcc_impl_win-64=14
+    CONDA_SUBDIR=win-64 install_from_conda .tools/cross/windows libcurl libiconv libjpeg-turbo \
+        libpng libwebp-base openssl pcre2 zlib
 fi
 
 if [[ $goal == test ]]; then

@@ -15,5 +15,5 @@ foreach(path ${sample_files})
     configure_file("${path}" "${PROJECT_BINARY_DIR}/share/pumice/sample/${name}" COPYONLY)
 endforeach()
 
-install(TARGETS pumice DESTINATION bin)
-install(FILES ${sample_files} DESTINATION share/pumice/sample)
+install(TARGETS pumice DESTINATION bin COMPONENT program)
+install(FILES ${sample_files} DESTINATION share/pumice/sample COMPONENT program)

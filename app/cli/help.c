@@ -1,8 +1,8 @@
-// The table of options, as --help and as the reference page show it.
+// The table of options, as --help, the reference page and the man page show it.
 #include <stdio.h>
 #include <string.h>
 
-#include "options.h"
+#include "commands.h"
 #include "text.h"
 
 enum { HELP_COLUMN = 34, LINE_WIDTH = 100, MAX_TEXT = 1024 };
@@ -68,9 +68,9 @@ static void print_row(const option_row *row) {
 }
 
 // Unbuilt flags stay out, since wrappers search the help to learn what the program can do.
-void print_options(unsigned command) {
+void print_options(unsigned bits) {
     const option_group *titled = NULL;
-    for (option_walk walk = {.commands = command}; next_option(&walk);) {
+    for (option_walk walk = {.commands = bits}; next_option(&walk);) {
         if (walk.row->effect == EFFECT_UNBUILT)
             continue;
         if (walk.group != titled)
@@ -104,5 +104,48 @@ void print_option_reference(void) {
             printf("\n### %s\n\n| %s |\n|---|---|---|\n", walk.group->title,
                    headings[walk.row->effect]);
         print_reference_row(walk.row);
+    }
+}
+
+// \& keeps a line's first character from being read as a request.
+static void print_roff(const char *before, const char *text, const char *after) {
+    printf("%s\\&", before);
+    for (; *text; text++)
+        printf("%s%c", *text == '-' || *text == '\\' ? "\\" : "", *text == '\\' ? 'e' : *text);
+    fputs(after, stdout);
+}
+
+static void print_manual_heading(const option_group *group, const command *commands, size_t count) {
+    phrase takers = {""}, list = {""};
+    for (size_t i = 0; i < count; i++)
+        if (flags_of(&commands[i]) & group->commands) {
+            append_all(&takers, " ");
+            append_all(&takers, commands[i].name);
+        }
+    append_words(&list, takers.text, "");
+    print_roff(".SS ", group->title, "\n");
+    print_roff("For ", list.text, ".\n");
+}
+
+void print_manual(const command *commands, size_t count) {
+    puts(".SH COMMANDS");
+    for (size_t i = 0; i < count; i++) {
+        print_roff(".TP\n\\fB", commands[i].name, "\\fR ");
+        print_roff("\\fI", commands[i].operands, "\\fR\n");
+        print_roff("", commands[i].summary, ".\n");
+    }
+    puts(".SH OPTIONS");
+    const option_group *titled = NULL;
+    for (option_walk walk = {.commands = FOR_ALL}; next_option(&walk);) {
+        if (walk.row->effect == EFFECT_UNBUILT)
+            continue;
+        if (walk.group != titled)
+            print_manual_heading(walk.group, commands, count);
+        titled = walk.group;
+        phrase flags = {""};
+        append_words(&flags, walk.row->flags, "");
+        print_roff(".TP\n\\fB", flags.text, "\\fR ");
+        print_roff("\\fI", walk.row->value ? walk.row->value : "", "\\fR\n");
+        print_roff("", meaning_of(walk.row, "").text, ".\n");
     }
 }

@@ -4,15 +4,10 @@
 
 #include "bench.h"
 #include "commands.h"
+#include "completion.h"
 #include "console.h"
 #include "signals.h"
 #include "text.h"
-
-typedef struct {
-    const char *name, *operands, *summary;
-    unsigned bit;
-    command_function *run;
-} command;
 
 static const command commands[] = {
     {"image", "[FLAGS]", "Draw pictures; a line that starts with a flag means this", FOR_IMAGE,
@@ -62,9 +57,18 @@ static void print_overview(void) {
 
 static void print_help(const command *topic) {
     printf("Usage: pumice %s %s\n%s.\n", topic->name, topic->operands, topic->summary);
-    print_options(topic->bit == FOR_BENCH   ? FOR_BENCH | FOR_LANGUAGE_BENCH
-                  : topic->bit & FOR_SERVER ? FOR_SERVER
-                                            : topic->bit);
+    print_options(flags_of(topic));
+}
+
+// `words` are those typed after the program's name.
+static void complete(int count, char **words) {
+    int skipped = words[0][0] != '-';
+    const command *named = find_command(skipped ? words[0] : "image", &(pumice_error){0});
+    if (count == skipped)
+        for (size_t i = 0; i < COUNT(commands); i++)
+            offer_word(words[0], commands[i].name, commands[i].summary);
+    else if (named)
+        complete_arguments(named, count - skipped, words + skipped);
 }
 
 static say_level level_of(const settings *chosen) {
@@ -108,6 +112,10 @@ static const command *command_of_line(int count, char **arguments, pumice_error 
 }
 
 static void run(int count, char **arguments, settings *chosen, pumice_error *err) {
+    if (count > 2 && strcmp(arguments[1], "--complete") == 0) {
+        complete(count - 2, arguments + 2);
+        return;
+    }
     const command *stand_in = count > 0 ? command_of_program(arguments[0], chosen, err) : NULL;
     const command *named = stand_in ? stand_in : command_of_line(count, arguments, err);
     if (!named)
@@ -131,6 +139,8 @@ static void run(int count, char **arguments, settings *chosen, pumice_error *err
         print_help(named);
     else if (chosen->wants_reference)
         print_option_reference();
+    else if (chosen->wants_manual)
+        print_manual(commands, COUNT(commands));
     else if (chosen->wants_version)
         puts("pumice " PUMICE_VERSION);
     else if (chosen->wants_device_names)

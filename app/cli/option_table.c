@@ -57,6 +57,7 @@ static const option_row general_rows[] = {
     {"--version", NULL, "Print the version and exit", SWITCH(wants_version)},
     {"-h --help", NULL, "Print the help and exit", SWITCH(wants_help)},
     {"--help-markdown", NULL, "Print every flag as Markdown and exit", SWITCH(wants_reference)},
+    {"--help-man", NULL, "Print the commands and flags in roff and exit", SWITCH(wants_manual)},
     {0},
 };
 

@@ -108,7 +108,7 @@ typedef struct {
     bool may_download, is_offline;
     bool is_verbose, has_color;
     const char *log_level;
-    bool wants_help, wants_reference, wants_version, wants_device_names;
+    bool wants_help, wants_reference, wants_manual, wants_version, wants_device_names;
     char idle_flags[2048];                 // those given that change nothing, for the log
     size_t given_fields[256], given_count; // those that flags have set
     struct owned_text *owned;
@@ -195,5 +195,5 @@ int64_t settings_decode_pixels(const settings *chosen, int width, int height);
 void parse_arguments(unsigned command, int count, char **arguments, settings *chosen,
                      pumice_error *err);
 
-void print_options(unsigned command);
+void print_options(unsigned bits);
 void print_option_reference(void); // in Markdown
