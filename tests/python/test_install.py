@@ -152,6 +152,7 @@ def test_the_man_page_is_sound_and_has_every_command_and_flag(prefix):
         ("image --photo-", ""),
         ("image -p --neg", ""),
         ("chat -m sam", "<files>"),
+        ("serve -m sam", "sample <files>"),
         ("pull sam", "sample"),
         ("inspect ''", "<files>"),
         ("nothing --", ""),
