@@ -161,3 +161,12 @@ DEVICE float activate(activation_kind kind, float x) {
         return x;
     }
 }
+
+// The power of two that brings `peak` into [2^13, 2^14), but at least 2^-60.
+DEVICE float fitting_scale(float peak) {
+    return __uint_as_float((max(__float_as_uint(peak) >> 23, 127u - 60 + 13) - 13) << 23);
+}
+
+DEVICE float inverse_power_of_two(float scale) {
+    return __uint_as_float((254u << 23) - __float_as_uint(scale));
+}

@@ -1,0 +1,40 @@
+// The two ends of a product with few rows, one element at a time. Its time is that of waiting for
+// memory, so all that can be asked for early is.
+#pragma once
+
+#include "device/cuda/kernels/common.cuh"
+
+// By the whole block.
+DEVICE void prefetch_row(const matrix &m, int row, int bytes) {
+    for (int at = threadIdx.x * 128; m.rows && at < bytes; at += blockDim.x * 128)
+        prefetch_l2(row_at(m, row) + at);
+}
+
+// What meets an element's sums.
+struct companions {
+    float x_scale, bias, up_bias, gate, residual;
+};
+
+DEVICE float value_or(const matrix &m, int row, int col, float absent) {
+    return m.rows ? load_value(m, row_or_only(m, row), col) : absent;
+}
+
+DEVICE companions companions_of(const product_step &s, int row, int col) {
+    return {scale_of(s.x.scale, row),
+            value_or(s.bias, 0, col, 0) + value_or(s.term.x.values, row, col, 0),
+            value_or(s.up_bias, 0, col, 0) + value_or(s.up_term.x.values, row, col, 0),
+            value_or(s.gate, row, col, 1), value_or(s.residual, row, col, 0)};
+}
+
+// A norm is a factor of the whole row, so it can wait until the sums are done.
+DEVICE float norm_factor(const product_step &s, float squares) {
+    float mean = squares * fast_reciprocal((float)s.x.values.cols);
+    return s.x_norm.gain.rows ? rsqrtf(mean + s.x_norm.epsilon) : 1;
+}
+
+DEVICE float finished(const product_step &s, const companions &c, float sum, float up_sum) {
+    float y = activate(s.activation, sum * c.x_scale + c.bias);
+    if (s.up.values.rows)
+        y *= up_sum * c.x_scale + c.up_bias;
+    return c.residual + c.gate * y;
+}
