@@ -48,9 +48,14 @@ void load_inputs(settings *job, input_pictures *inputs, pumice_error *err) {
         if (loaded)
             inputs->references[r->reference_count++] = *loaded;
     }
-    r->references = inputs->references;
     r->start = load(inputs, job->start_file, err);
     r->mask = load(inputs, job->mask_file, err);
+    use_inputs(job, inputs, err);
+}
+
+void use_inputs(settings *job, input_pictures *inputs, pumice_error *err) {
+    pumice_image_request *r = &job->request;
+    r->references = inputs->references;
     if (r->reference_count)
         r->reference_preset = read_preset(job->reference_arguments, &inputs->preset, err);
     if (r->start || r->reference_count)
@@ -58,6 +63,6 @@ void load_inputs(settings *job, input_pictures *inputs, pumice_error *err) {
 }
 
 void free_inputs(input_pictures *inputs) {
-    for (int i = 0; i < inputs->count; i++)
-        pumice_pictures_free(inputs->loaded[i], 1);
+    while (inputs->count > 0)
+        pumice_pictures_free(inputs->loaded[--inputs->count], 1);
 }

@@ -12,4 +12,8 @@ typedef struct {
 
 // Points the request at them, and gives it their size if it has none.
 void load_inputs(settings *job, input_pictures *inputs, pumice_error *err);
+
+// The last part of that, for pictures that came in another way.
+void use_inputs(settings *job, input_pictures *inputs, pumice_error *err);
+
 void free_inputs(input_pictures *inputs);

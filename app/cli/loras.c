@@ -16,9 +16,24 @@ static bool is_file(const char *path) {
     return stat(path, &status) == 0 && !S_ISDIR(status.st_mode);
 }
 
+// Windows drops the dots and spaces that end a part, so a part of nothing else may lead up too.
+static bool stays_below(const char *name) {
+    for (const char *part = name; *part; part += strcspn(part, "/"), part += *part == '/')
+        if (strspn(part, ". ") == strcspn(part, "/") && strncmp(part, "./", 2) != 0)
+            return false;
+    return !strchr(name, '\\');
+}
+
 // Empty if there is none.
 static file_path find_file(const settings *job, const char *name, pumice_error *err) {
     static const char *const endings[] = {"", ".gguf", ".safetensors", ".sft", ".pt", ".ckpt"};
+    if (job->confines_loras && !stays_below(name))
+        refuse(err, "the LoRA %.200s is not a name inside the LoRA folder", name);
+    if (job->confines_loras && !job->lora_folder)
+        refuse(err, "there is no LoRA %.200s; the server was started without --lora-model-dir",
+               name);
+    if (failed(err))
+        return (file_path){""};
     file_path stem =
         *name == '/' ? make_path(err, "%s", name) : make_path(err, "%s/%s", job->lora_folder, name);
     for (size_t i = 0; i < COUNT(endings); i++) {
@@ -29,7 +44,9 @@ static file_path find_file(const settings *job, const char *name, pumice_error *
             return path;
     }
     const char *tried = "as it is and with .gguf, .safetensors, .sft, .pt or .ckpt";
-    if (job->repeated_file)
+    if (job->confines_loras)
+        refuse(err, "there is no LoRA %.200s in the LoRA folder, %s", name, tried);
+    else if (job->repeated_file)
         refuse(err, "there is no LoRA %s, %s; --lora-model-dir says where it is", stem.text, tried);
     else
         say(SAY_WARNING, "there is no LoRA %s, %s; drawing without it", stem.text, tried);

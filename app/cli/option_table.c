@@ -40,12 +40,15 @@ static const option_row memory_rows[] = {
     {"--auto-fit", "[on|off]", "With off, refuse what does not fit whole (default: on)",
      STORED(KIND_ON_OFF, fits_by_itself), PICTURES_ONLY},
     {"--vae-tiling", NULL, "Decode in pieces, even if memory is not short",
-     SWITCH(decodes_in_tiles), .key = "vae-tiling", PICTURES_ONLY},
+     SWITCH(decodes_in_tiles), .key = "vae-tiling", PICTURES_ONLY,
+     .native = "vae_tiling_params.enabled"},
     {"--vae-tile-size", "XxY", "The area of those pieces, in cells of 8 pixels (default: 32x32)",
-     STORED(KIND_SIDES, tile_size), .key = "vae-tile-size", PICTURES_ONLY},
+     STORED(KIND_SIDES, tile_size), .key = "vae-tile-size", PICTURES_ONLY,
+     .native = "vae_tiling_params.tile_size_x"},
     {"--vae-relative-tile-size", "XxY",
      "The same as shares of the picture's sides, or above 1 as counts of tiles",
-     STORED(KIND_SIDES, relative_tile_size), .key = "vae-relative-tile-size", PICTURES_ONLY},
+     STORED(KIND_SIDES, relative_tile_size), .key = "vae-relative-tile-size", PICTURES_ONLY,
+     .native = "vae_tiling_params.rel_size_x"},
     {0},
 };
 

@@ -1,5 +1,5 @@
-// The one table of options. It feeds the command line, --help, the reference page and a picture's
-// metadata.
+// The one table of options. It feeds the command line, --help, the reference page, a picture's
+// metadata and the fields of the server's requests.
 #pragma once
 
 #include "common.h"
@@ -100,6 +100,7 @@ typedef struct {
     const char *output; // NULL for the command's usual name
     int output_begin_index;
     bool omits_metadata;
+    bool confines_loras; // to their folder, which may then be NULL; an absent one is an error
     bool is_encoder_on_cpu, is_vae_on_cpu, is_control_net_on_cpu, offloads_to_cpu;
     bool fits_by_itself;
     bool decodes_in_tiles;
@@ -153,7 +154,10 @@ typedef struct {
     const char *choices;                // the only values allowed, separated by spaces
     const char *neutral; // a number, or words separated by spaces, that ask for nothing
     const char *key;     // under which a picture's metadata records the value, if it does
-    unsigned except;     // the commands of its group that do not take it
+    // The fields of a server's request that set it, in stable-diffusion.cpp's JSON and in that of
+    // A1111 and OpenAI. Spaces separate synonyms, dots lead into objects, and ! inverts a switch.
+    const char *native, *flat;
+    unsigned except; // the commands of its group that do not take it
 } option_row;
 
 typedef struct {

@@ -13,8 +13,7 @@
 #define RECORD_LABEL "Version: pumice, Pumice: "
 #define RECORD_SCHEMA "pumice.image/v1"
 
-// The double with the fewest digits that reads back as `value`: 0.1, not 0.100000001.
-static json_t *shortest_real(float value) {
+json_t *shortest_real(float value) {
     char text[32];
     for (int digits = 1; digits <= FLT_DECIMAL_DIG; digits++) {
         snprintf(text, sizeof text, "%.*g", digits, value);
@@ -43,8 +42,7 @@ static json_t *file_names(const text_list *paths) {
     return array;
 }
 
-// NULL for an option that is unset.
-static json_t *option_value(const option_row *row, const settings *drawn) {
+json_t *option_value(const option_row *row, const settings *drawn) {
     const void *field = (const char *)drawn + row->field;
     const char *const *text = field;
     switch (row->kind) {

@@ -7,6 +7,7 @@
 #include "commands.h"
 #include "console.h"
 #include "drawing.h"
+#include "folder.h"
 #include "language.h"
 #include "sets.h"
 #include "text.h"
@@ -18,6 +19,7 @@ struct catalogue {
     served_model *models[MAX_MODELS];
     size_t count;
     served_model *_Atomic usual[2]; // by is_language_model
+    model_folder folder;
 };
 
 static bool is_language_model(const char *name) {
@@ -59,17 +61,19 @@ void set_usual_model(server *s, served_model *model) {
     s->models->usual[model->is_language_model] = model;
 }
 
-// Without its folder, the number of its part and its extension.
-static file_path short_name(const char *path) {
-    file_path name = name_of(path);
-    char *dot = strrchr(name.text, '.'), *part = strstr(name.text, "-00001-of-");
-    if (dot && dot > name.text && is_among(dot, ".gguf .safetensors .sft"))
-        *(part && part > name.text ? part : dot) = '\0';
-    return name;
+bool uses_file(const served_model *m, const char *path) {
+    pumice_model_options files =
+        m->lacks_files && !m->drawer ? (pumice_model_options){0} : m->flags.files;
+    for (int i = 0; i <= SET_FILES; i++) {
+        const char *own = i < SET_FILES ? *role_in_set(&files, i) : m->path;
+        if (own && strncmp(path, own, strlen(own)) == 0)
+            return true;
+    }
+    return files.clip_g && strcmp(path, files.clip_g) == 0;
 }
 
-// It starts with the server's flags. Those that name files go to the first picture model only.
-static served_model *new_model(server *s, bool is_language, pumice_error *err) {
+// It starts with the server's flags, or with those of them that name no file.
+static served_model *new_model(server *s, bool is_language, bool takes_files, pumice_error *err) {
     if (s->models->count == MAX_MODELS)
         refuse(err, "a server takes at most %d models", MAX_MODELS);
     served_model *m = failed(err) ? NULL : must_have(calloc(1, sizeof *m), err);
@@ -80,7 +84,7 @@ static served_model *new_model(server *s, bool is_language, pumice_error *err) {
     m->flags = *s->flags;
     m->flags.owned = NULL;
     const pumice_model_options *given = &s->flags->files;
-    if (usual_model(s, false))
+    if (!takes_files)
         m->flags.files = (pumice_model_options){
             .devices = given->devices, .type = given->type, .type_rules = given->type_rules};
     m->flags.files.devices.engine = s->engine;
@@ -89,17 +93,15 @@ static served_model *new_model(server *s, bool is_language, pumice_error *err) {
     return s->models->models[s->models->count++] = m;
 }
 
-static void describe(server *s, served_model *m, const char *name, pumice_error *err) {
+static void describe(server *s, served_model *m, const char *name, const model_file *file,
+                     pumice_error *err) {
     file_path unique = make_path(err, "%s", name);
     for (int copy = 2; model_named(s, unique.text) && !failed(err); copy++)
         unique = make_path(err, "%s-%d", name, copy);
-    pumice_file_info *info = pumice_inspect(m->path, err);
-    const char *description = info && info->network_count ? info->networks->description : "";
     const char *kept = settings_keep(&m->flags, unique.text, err);
     m->name = kept ? kept : "";
-    m->description = settings_keep(&m->flags, description, err);
-    m->bytes = info ? info->bytes : 0;
-    pumice_file_info_free(info);
+    m->description = settings_keep(&m->flags, file->description, err);
+    m->bytes = file->bytes;
 }
 
 static bool has_vision_tower(const char *name, pumice_error *err) {
@@ -108,41 +110,92 @@ static bool has_vision_tower(const char *name, pumice_error *err) {
            path_exists(set_file_path(set->files[SET_VISION], err).text);
 }
 
-// `given` is the value of a -m, or NULL for --diffusion-model alone.
-static void add_named(server *s, const char *given, pumice_error *err) {
+// `given` is the value of a -m, or NULL for --diffusion-model. The flags for single files go with
+// the only picture model, or else with each that holds nothing but a diffusion model.
+static void add_named(server *s, const char *given, bool is_only_drawer, pumice_error *err) {
     const char *aliases = s->flags->serve.aliases;
+    const model_set *set = given ? find_set(given) : NULL;
     int index = (int)s->models->count;
-    served_model *m = new_model(s, given && is_language_model(given), err);
+    bool is_language = given && is_language_model(given);
+    bool is_bare = !given || (!set && !is_language && examine_file(given).roles == HOLDS_DIFFUSION);
+    served_model *m = new_model(s, is_language, !is_language && (is_only_drawer || is_bare), err);
     if (!m)
         return;
     settings *flags = &m->flags;
     flags->model = given;
-    if (m->is_language_model) {
+    if (given && !is_only_drawer)
+        flags->files.diffusion_model = NULL;
+    if (is_language) {
         m->path = settings_keep(flags, language_model_path(given, flags, err).text, err);
     } else {
         choose_files(flags, flags->may_download || has_vision_tower(given, err), err);
         m->path = flags->files.diffusion_model ? flags->files.diffusion_model : given;
     }
+    open_served_model(s, m, err);
     if (failed(err))
         return;
-    const model_set *set = given ? find_set(given) : NULL;
-    file_path name = set ? make_path(err, "%s", set->name) : short_name(m->path);
+    file_path name = set ? make_path(err, "%s", set->name) : model_name_of(m->path);
     file_path alias = aliases && index < count_items(aliases) ? item_at(aliases, index) : name;
-    describe(s, m, *alias.text ? alias.text : name.text, err);
-    open_served_model(s, m, err);
+    model_file file = examine_file(m->path);
+    describe(s, m, *alias.text ? alias.text : name.text, &file, err);
+}
+
+static void add_found(server *s, const model_file *file, pumice_error *err) {
+    bool is_language = file->roles & HOLDS_LANGUAGE;
+    for (size_t i = 0; i < s->models->count; i++)
+        if (strcmp(catalogue_at(s, i)->path, file->path) == 0)
+            return;
+    served_model *m = new_model(s, is_language, false, err);
+    if (!m)
+        return;
+    const model_set *set = set_in_folder(&s->models->folder, file, &m->flags.files);
+    m->path = file->path;
+    m->flags.model = set && !is_language ? set->name : file->path;
+    m->lacks_files = !set && !is_language;
+    if (m->lacks_files)
+        m->flags.files.checkpoint = file->path;
+    describe(s, m, set ? set->name : model_name_of(file->path).text, file, err);
+}
+
+static void add_folder(server *s, const char *path, pumice_error *err) {
+    model_folder *folder = &s->models->folder;
+    folder_scan(folder, path, err);
+    for (size_t i = 0; i < folder->count && !failed(err); i++)
+        if (folder->files[i].roles & (HOLDS_DIFFUSION | HOLDS_LANGUAGE))
+            add_found(s, &folder->files[i], err);
+}
+
+static void add_all_named(server *s, pumice_error *err) {
+    const text_list *named = &s->flags->serve.models;
+    const pumice_model_options *f = &s->flags->files;
+    int drawers = 0;
+    for (int i = 0; i < named->count; i++)
+        drawers += !is_language_model(named->items[i]);
+    for (int i = 0; i < named->count; i++)
+        add_named(s, named->items[i], drawers == 1, err);
+    if (f->diffusion_model && drawers != 1)
+        add_named(s, NULL, drawers == 0, err);
+    if (!drawers && !f->diffusion_model &&
+        (f->text_encoder || f->vae || f->clip_l || f->clip_g || f->t5 || f->vision || f->tokenizer))
+        refuse(err, "--vae, --llm and the like need a picture model, from -m or --diffusion-model");
 }
 
 void catalogue_create(server *s, pumice_error *err) {
     s->models = failed(err) ? NULL : must_have(calloc(1, sizeof *s->models), err);
     if (!s->models)
         return;
-    const text_list *named = &s->flags->serve.models;
-    for (int i = 0; i < named->count; i++)
-        add_named(s, named->items[i], err);
-    if (s->flags->files.diffusion_model && !usual_model(s, false))
-        add_named(s, NULL, err);
-    if (!s->models->count)
-        add_named(s, "sample", err);
+    const char *folder = s->flags->serve.folder;
+    add_all_named(s, err);
+    if (folder) {
+        add_folder(s, folder, err);
+        if (!s->models->count)
+            refuse(err, "%s holds no model that pumice runs", folder);
+    } else if (!s->models->count && !failed(err)) {
+        file_path pulled = models_folder(&(pumice_error){0});
+        if (path_exists(pulled.text))
+            add_folder(s, pulled.text, err);
+        add_named(s, "sample", false, err);
+    }
     for (size_t i = 0; i < s->models->count && !failed(err); i++)
         say(SAY_INFO, "serving %s: %s", catalogue_at(s, i)->name, catalogue_at(s, i)->description);
 }
@@ -155,6 +208,8 @@ void catalogue_free(server *s) {
         settings_free(&m->flags);
         free(m);
     }
+    if (s->models)
+        folder_free(&s->models->folder);
     free(s->models);
 }
 
@@ -171,7 +226,7 @@ served_model *find_model(field name, bool is_language) {
         return NULL;
     if (found && found->is_language_model == is_language)
         return found;
-    if (!found && usual && (choices == 1 || !*text))
+    if (!found && usual && (choices == 1 || !*text || strcmp(text, "sd-cpp-local") == 0))
         return usual;
     if (!usual)
         refuse(&name.x->err, "the server has no %s model; start it with one", kind);
@@ -183,6 +238,30 @@ served_model *find_model(field name, bool is_language) {
     return NULL;
 }
 
+// Flags that no picture of this model could be drawn with are found here.
+static void learn_defaults(served_model *m, const pumice_image_model *model, pumice_error *err) {
+    settings trial = m->flags;
+    complete_request(model, &trial, err);
+    m->usual = trial.request;
+    m->usual.sigmas = NULL;
+    pumice_error refusal = *err;
+    trial.request.references = &(pumice_picture){1, 1, (uint8_t[3]){0}, .seed = 0};
+    trial.request.reference_count = 1;
+    pumice_image_resolve(model, &trial.request, &refusal);
+    m->takes_references = !failed(&refusal);
+}
+
+static pumice_image_model *open_drawer(const server *s, served_model *m, pumice_error *err) {
+    pumice_image_model *model = m->lacks_files
+                                    ? open_with_companions(&s->models->folder, &m->flags.files, err)
+                                    : open_image_model(&m->flags, err);
+    learn_defaults(m, model, err);
+    if (!failed(err))
+        return model;
+    pumice_image_model_close(model);
+    return NULL;
+}
+
 void open_served_model(server *s, served_model *m, pumice_error *err) {
     if (failed(err) || m->drawer || m->talker)
         return;
@@ -191,7 +270,7 @@ void open_served_model(server *s, served_model *m, pumice_error *err) {
     if (m->is_language_model)
         m->talker = open_chosen_model(&m->flags, options, err);
     else
-        m->drawer = open_image_model(&m->flags, err);
+        m->drawer = open_drawer(s, m, err);
 }
 
 typedef struct {

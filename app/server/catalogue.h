@@ -12,6 +12,10 @@ typedef struct {
     settings flags;   // the server's, with this model's files
     bool lacks_files; // which are looked for in the folder when it is opened
 
+    // Of a picture model, once it is open
+    bool takes_references;
+    pumice_image_request usual; // with all that the flags leave unset filled in
+
     // NULL until it is first opened, and then it stays. Only the worker may use a language model.
     pumice_image_model *_Atomic drawer;
     pumice_language_model *_Atomic talker;
@@ -24,6 +28,9 @@ void catalogue_free(server *s);
 served_model *catalogue_at(const server *s, size_t index); // NULL past the last
 
 served_model *model_named(const server *s, const char *name); // NULL if there is none
+
+// Whether the path is one of its files, or lies in one of its folders.
+bool uses_file(const served_model *m, const char *path);
 
 // The one for requests that name none; NULL if there is none of the kind.
 served_model *usual_model(const server *s, bool is_language_model);

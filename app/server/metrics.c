@@ -4,6 +4,8 @@
 #include <string.h>
 
 #include "byte_list.h"
+#include "census.h"
+#include "jobs.h"
 #include "text_service.h"
 
 // Labels come from the tables of routes, never from a request, so there are only so many.
@@ -65,6 +67,14 @@ static void print_answers(byte_list *to) {
     }
 }
 
+static void print_memory(byte_list *to, server *s) {
+    census now = census_of(s);
+    describe(to, "pumice_held_bytes", "What the loaded models hold on a device.");
+    for (size_t i = 0; i < now.device_count; i++)
+        bytes_print(to, "pumice_held_bytes{device=\"%s\"} %" PRIu64 "\n", now.devices[i].name,
+                    bytes_held_on(&now, now.devices[i].name));
+}
+
 void metrics_route(exchange *x) {
     server *s = x->server;
     pthread_mutex_lock(&s->lock);
@@ -80,8 +90,10 @@ void metrics_route(exchange *x) {
     pthread_mutex_lock(&lock);
     print_answers(&text);
     print_metrics(&text, own);
+    print_metrics(&text, picture_metrics);
     print_metrics(&text, text_metrics);
     pthread_mutex_unlock(&lock);
+    print_memory(&text, s);
     if (text.has_failed)
         refuse_as(x, 503, NULL, "out of memory");
     answer_bytes(x, 200, "text/plain; version=0.0.4; charset=utf-8", text.bytes, text.size);

@@ -22,7 +22,8 @@ static bool matches(const char *pattern, const char *path, exchange *x) {
 }
 
 void find_route(exchange *x, const char *method, const char *path) {
-    static const route *const tables[] = {text_routes, status_routes};
+    static const route *const tables[] = {text_routes, status_routes, openai_image_routes,
+                                          a1111_routes, native_routes};
     static const route preflight = {"OPTIONS", "*", answer_preflight, .needs_no_key = true};
     method = strcmp(method, "HEAD") == 0 ? "GET" : method;
     const route *page = page_route(x->server, path), *other = page;

@@ -3,10 +3,12 @@
 #include <time.h>
 
 #include "catalogue.h"
+#include "census.h"
 #include "commands.h"
 #include "console.h"
 #include "guards.h"
 #include "http.h"
+#include "jobs.h"
 #include "signals.h"
 #include "text_service.h"
 #include "worker.h"
@@ -33,23 +35,42 @@ static void serve_until_signal(server *s) {
     pthread_mutex_unlock(&s->lock);
 }
 
-static void complete_flags(settings *chosen) {
+static bool is_field_given(const settings *chosen, size_t offset) {
+    return is_given(chosen, &(option_row){.field = offset});
+}
+
+static void complete_flags(settings *chosen, pumice_error *err) {
     if (chosen->serve.port < 0)
         chosen->serve.port = 8080;
+    if (chosen->operand && chosen->serve.folder)
+        refuse(err, "%s and --models-dir both name the folder; give one", chosen->operand);
+    if (chosen->operand)
+        chosen->serve.folder = chosen->operand;
     // Without a seed in the request or at launch, each picture gets a fresh one.
-    if (!is_given(chosen, &(option_row){.field = offsetof(settings, request.seed)}))
+    if (!is_field_given(chosen, offsetof(settings, request.seed)))
         chosen->request.seed = -1;
+    // Clients must not see into the folder that the server happens to start in.
+    chosen->confines_loras = true;
+    if (!is_field_given(chosen, offsetof(settings, lora_folder))) {
+        file_path below =
+            make_path(err, "%s/loras", chosen->serve.folder ? chosen->serve.folder : "");
+        bool is_there = chosen->serve.folder && path_exists(below.text);
+        chosen->lora_folder = is_there ? settings_keep(chosen, below.text, err) : NULL;
+    }
 }
 
 void serve_command(settings *chosen, pumice_error *err) {
 #ifdef SIGPIPE
     signal(SIGPIPE, SIG_IGN); // a reader of the log may leave
 #endif
-    complete_flags(chosen);
+    complete_flags(chosen, err);
     server s = {.flags = chosen, .lock = PTHREAD_MUTEX_INITIALIZER};
     chat_inputs_read(&s.chat, chosen, err);
     guards_create(&s, err);
+    s.engine = pumice_engine_create(err);
     catalogue_create(&s, err);
+    census_create(&s, err);
+    jobs_create(&s, err);
     if (!failed(err))
         text_start(&s, err);
     worker_start(&s, err);
@@ -62,7 +83,10 @@ void serve_command(settings *chosen, pumice_error *err) {
     worker_stop(&s);
     if (s.text)
         text_stop(&s);
+    jobs_free(&s);
+    census_free(&s);
     catalogue_free(&s);
+    pumice_engine_free(s.engine);
     guards_free(&s);
     chat_inputs_free(&s.chat);
     if (daemon)

@@ -23,10 +23,11 @@ typedef struct server {
     struct catalogue *models;
     struct worker *worker;
     struct job_list *jobs;
+    struct census *census;
     struct text_service *text;
 
     pthread_mutex_t lock; // of all that connections share with the worker; held only briefly
-    bool is_stopping;
+    _Atomic bool is_stopping;
     int admitted;      // requests that hold a place in the queue
     size_t held_bytes; // of the bodies and input pictures of all requests
     int exchanges;     // that are under way

@@ -2,7 +2,9 @@
 
 #include <stdlib.h>
 
+#include "census.h"
 #include "console.h"
+#include "jobs.h"
 #include "text_service.h"
 
 typedef struct call {
@@ -56,7 +58,9 @@ static void run_calls(server *s) {
 
 static bool take_turn(server *s) {
     run_calls(s);
-    return text_turn(s);
+    bool has_more = text_turn(s);
+    census_update(s);
+    return has_more;
 }
 
 void worker_yield(server *s, double seconds) {
@@ -78,6 +82,7 @@ static void *work(void *context) {
         if (must_end)
             return NULL;
         is_busy = take_turn(s);
+        is_busy |= draw_next_job(s);
     }
 }
 

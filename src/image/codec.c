@@ -1,43 +1,73 @@
 #include "image/codec.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
 #include "base/memory.h"
 
-static picture_writer *writer_for(const char *path) {
+static picture_writer *writer_named(const char *name) {
     static const struct {
-        const char *extension;
+        const char *name;
         picture_writer *write;
-    } formats[] = {
-        {".jpg", codec_write_jpeg},
-        {".jpeg", codec_write_jpeg},
-        {".jpe", codec_write_jpeg},
-        {".webp", codec_write_webp},
-    };
-    const char *extension = strrchr(path_base_name(path), '.');
-    for (size_t i = 0; extension && i < COUNT(formats); i++)
-        if (strcasecmp(extension, formats[i].extension) == 0)
+    } formats[] = {{"png", codec_write_png},
+                   {"jpg", codec_write_jpeg},
+                   {"jpeg", codec_write_jpeg},
+                   {"jpe", codec_write_jpeg},
+                   {"webp", codec_write_webp}};
+    for (size_t i = 0; name && i < COUNT(formats); i++)
+        if (strcasecmp(name, formats[i].name) == 0)
             return formats[i].write;
-    return codec_write_png;
+    return NULL;
+}
+
+void *pumice_picture_encode(const pumice_picture *p, const char *format, int quality,
+                            const char *parameters, size_t *size, error *err) {
+    *size = 0;
+    picture_writer *write = writer_named(format);
+    if (!write)
+        fail(err, "the format \"%.64s\" is unknown; choose from png, jpeg, webp",
+             format ? format : "");
+    else if (!p || !p->pixels || p->width < 1 || p->height < 1)
+        fail(err, "the picture is empty");
+    else if (quality < 0 || quality > 100)
+        fail(err, "the quality is %d; it may be 1 to 100", quality);
+    else if (!failed(err)) {
+        picture own = picture_view(p);
+        uint8_t *bytes =
+            write(&own, quality ? quality : CODEC_LOSSY_QUALITY, parameters, size, err);
+        if (!failed(err))
+            return bytes;
+        free(bytes);
+        *size = 0;
+    }
+    return NULL;
 }
 
 void pumice_picture_save(const pumice_picture *p, const char *path, const char *parameters,
                          error *err) {
     if (failed(err))
         return;
-    if (!p || !p->pixels || p->width < 1 || p->height < 1) {
-        fail(err, "cannot write %s: the picture is empty", path);
+    const char *dot = strrchr(path_base_name(path), '.');
+    size_t size;
+    void *bytes = pumice_picture_encode(p, dot && writer_named(dot + 1) ? dot + 1 : "png", 0,
+                                        parameters, &size, err);
+    error_prefix(err, "cannot write %s", path);
+    if (!bytes)
         return;
-    }
     new_file file = file_create(path, err);
-    if (!failed(err)) {
-        picture own = picture_view(p);
-        writer_for(path)(&own, parameters, file.stream, err);
-        error_prefix(err, "cannot write %s", path);
-    }
+    if (!failed(err) && fwrite(bytes, 1, size, file.stream) != size)
+        fail(err, "cannot write %s: %s", path, strerror(errno));
     file_finish(&file, err);
+    free(bytes);
+}
+
+void codec_make_room(decoded *out, int width, int height, bool has_alpha, error *err) {
+    if ((int64_t)width * height > out->most_pixels)
+        fail(err, "a picture of %dx%d is outside the limits of 1 to %lld pixels", width, height,
+             (long long)out->most_pixels);
+    out->stored = picture_create(width, height, has_alpha, err);
 }
 
 uint8_t *codec_interleaved(const picture *p, error *err) {
@@ -114,21 +144,20 @@ static picture upright(const picture *p, int orientation, error *err) {
     return turned;
 }
 
-pumice_picture *pumice_picture_load(const char *path, char **parameters, error *err) {
+pumice_picture *pumice_picture_decode(const void *bytes, size_t size, int64_t most_pixels,
+                                      char **parameters, error *err) {
     if (parameters)
         *parameters = NULL;
-    mapped_file file = file_map(path, err);
     if (failed(err))
         return NULL;
-    decoded read = {0};
+    mapped_file file = {.bytes = bytes, .size = size};
+    decoded read = {.most_pixels = most_pixels > 0 ? most_pixels : PUMICE_MAX_INPUT_PIXELS};
     picture_reader *reader = reader_for(file, err);
     if (reader)
         reader(file, &read, err);
-    file_unmap(&file);
     if (read.orientation > 1 && read.orientation <= 8)
         picture_replace(&read.stored, upright(&read.stored, read.orientation, err));
     picture *loaded = NEW(picture, 1, err);
-    error_prefix(err, "cannot read %s", path);
     if (loaded)
         *loaded = read.stored;
     else
@@ -137,5 +166,15 @@ pumice_picture *pumice_picture_load(const char *path, char **parameters, error *
         *parameters = read.parameters;
     else
         free(read.parameters);
+    return loaded;
+}
+
+pumice_picture *pumice_picture_load(const char *path, char **parameters, error *err) {
+    mapped_file file = file_map(path, err);
+    bool is_mapped = !failed(err);
+    pumice_picture *loaded = pumice_picture_decode(file.bytes, file.size, 0, parameters, err);
+    if (is_mapped)
+        error_prefix(err, "cannot read %s", path);
+    file_unmap(&file);
     return loaded;
 }

@@ -1,28 +1,31 @@
-// The picture formats behind pumice_picture_save and pumice_picture_load.
+// The formats in which pictures are encoded and decoded.
 #pragma once
-
-#include <stdio.h>
 
 #include "base/file.h"
 #include "base/picture.h"
 
 enum { CODEC_LOSSY_QUALITY = 90, MAX_PARAMETER_BYTES = 1 << 20 };
 
-// `parameters` is UTF-8 or NULL.
-typedef void picture_writer(const picture *p, const char *parameters, FILE *stream, error *err);
+// `parameters` is UTF-8 or NULL. Returns a file's bytes, to free() even after a failure.
+typedef uint8_t *picture_writer(const picture *p, int quality, const char *parameters, size_t *size,
+                                error *err);
 
 picture_writer codec_write_png, codec_write_jpeg, codec_write_webp;
 
 // What a file holds. After a failure the caller still frees it.
 typedef struct {
-    picture stored;   // not yet turned
-    int orientation;  // as Exif counts it; 0 for none
-    char *parameters; // NULL for none
+    int64_t most_pixels; // that the caller takes
+    picture stored;      // not yet turned
+    int orientation;     // as Exif counts it; 0 for none
+    char *parameters;    // NULL for none
 } decoded;
 
 typedef void picture_reader(mapped_file file, decoded *out, error *err);
 
 picture_reader codec_read_png, codec_read_jpeg, codec_read_webp;
+
+// Makes `stored`, unless it would be too large.
+void codec_make_room(decoded *out, int width, int height, bool has_alpha, error *err);
 
 // Between a picture and rows of red, green, blue and alpha side by side. Release those with free().
 uint8_t *codec_interleaved(const picture *p, error *err);

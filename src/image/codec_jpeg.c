@@ -1,4 +1,3 @@
-#include <errno.h>
 #include <setjmp.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -26,7 +25,7 @@ static void on_error(j_common_ptr jpeg) {
     guard *state = jpeg->client_data;
     char message[JMSG_LENGTH_MAX];
     jpeg->err->format_message(jpeg, message);
-    fail(state->err, "%s", jpeg->err->msg_code == JERR_FILE_WRITE ? strerror(errno) : message);
+    fail(state->err, "%s", message);
     longjmp(state->way_out, 1);
 }
 
@@ -72,15 +71,13 @@ static void write_comments(j_compress_ptr jpeg, const char *text) {
     }
 }
 
-static void start_picture(j_compress_ptr jpeg, const picture *p, FILE *stream) {
-    jpeg_create_compress(jpeg);
-    jpeg_stdio_dest(jpeg, stream);
+static void start_picture(j_compress_ptr jpeg, const picture *p, int quality) {
     jpeg->image_width = (JDIMENSION)p->width;
     jpeg->image_height = (JDIMENSION)p->height;
     jpeg->input_components = 3;
     jpeg->in_color_space = JCS_RGB;
     jpeg_set_defaults(jpeg);
-    jpeg_set_quality(jpeg, CODEC_LOSSY_QUALITY, TRUE);
+    jpeg_set_quality(jpeg, quality, TRUE);
     jpeg_start_compress(jpeg, TRUE);
 }
 
@@ -92,28 +89,37 @@ static void write_rows(j_compress_ptr jpeg, const picture *p) {
     jpeg_finish_compress(jpeg);
 }
 
-void codec_write_jpeg(const picture *p, const char *parameters, FILE *stream, error *err) {
+uint8_t *codec_write_jpeg(const picture *p, int quality, const char *parameters, size_t *size,
+                          error *err) {
     size_t exif_size = 0;
     uint8_t *volatile exif = parameters ? codec_exif_comment(parameters, &exif_size, err) : NULL;
     picture flat = picture_over_white(p, err);
     if (failed(err)) {
         free(exif);
-        return;
+        return NULL;
     }
+    unsigned char *bytes = NULL;
+    unsigned long count = 0;
     struct jpeg_compress_struct jpeg = {0};
     guard state = {.err = err};
     stand_guard(&state, (j_common_ptr)&jpeg);
     if (setjmp(state.way_out) == 0) {
-        start_picture(&jpeg, &flat, stream);
+        jpeg_create_compress(&jpeg);
+        jpeg_mem_dest(&jpeg, &bytes, &count);
+        start_picture(&jpeg, &flat, quality);
         if (parameters) {
             write_exif(&jpeg, exif, exif_size);
             write_comments(&jpeg, parameters);
         }
         write_rows(&jpeg, &flat);
+    } else if (bytes) {
+        jpeg.dest->term_destination(&jpeg); // or `bytes` may be a buffer that was outgrown
     }
     jpeg_destroy_compress(&jpeg);
     picture_free(&flat);
     free(exif);
+    *size = count;
+    return bytes;
 }
 
 // Each scan of a progressive file goes over the whole picture, and may take only a few bytes.
@@ -159,7 +165,7 @@ static void read_rows(j_decompress_ptr jpeg, decoded *out, error *err) {
     jpeg_save_markers(jpeg, JPEG_APP0 + 1, MAX_SEGMENT_BYTES);
     jpeg_read_header(jpeg, TRUE);
     read_notes(jpeg, out, err);
-    out->stored = picture_create((int)jpeg->image_width, (int)jpeg->image_height, false, err);
+    codec_make_room(out, (int)jpeg->image_width, (int)jpeg->image_height, false, err);
     if (failed(err))
         return;
     bool has_inks = jpeg->num_components == 4;

@@ -1,10 +1,10 @@
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <webp/demux.h>
 #include <webp/encode.h>
 #include <webp/mux.h>
 
+#include "base/memory.h"
 #include "image/codec.h"
 
 static WebPData with_exif_comment(const WebPData *image, const char *text, error *err) {
@@ -21,26 +21,28 @@ static WebPData with_exif_comment(const WebPData *image, const char *text, error
     return file;
 }
 
-void codec_write_webp(const picture *p, const char *parameters, FILE *stream, error *err) {
+uint8_t *codec_write_webp(const picture *p, int quality, const char *parameters, size_t *size,
+                          error *err) {
     uint8_t *bytes = NULL, *rgba = p->alpha ? codec_interleaved(p, err) : NULL;
     if (failed(err))
-        return;
-    size_t size =
-        rgba ? WebPEncodeRGBA(rgba, p->width, p->height, p->width * 4, CODEC_LOSSY_QUALITY, &bytes)
-             : WebPEncodeRGB(p->pixels, p->width, p->height, p->width * 3, CODEC_LOSSY_QUALITY,
-                             &bytes);
+        return NULL;
+    size_t count =
+        rgba ? WebPEncodeRGBA(rgba, p->width, p->height, p->width * 4, (float)quality, &bytes)
+             : WebPEncodeRGB(p->pixels, p->width, p->height, p->width * 3, (float)quality, &bytes);
     free(rgba);
-    WebPData file = {bytes, size};
-    if (size == 0) {
+    WebPData file = {bytes, count};
+    if (count == 0) {
         fail(err, "libwebp could not encode %dx%d pixels", p->width, p->height);
     } else if (parameters) {
         WebPData image = file;
         file = with_exif_comment(&image, parameters, err);
         WebPDataClear(&image);
     }
-    if (!failed(err) && fwrite(file.bytes, 1, file.size, stream) != file.size)
-        fail(err, "%s", strerror(errno));
+    uint8_t *copy = NEW(uint8_t, *size = file.size, err); // libwebp has its own allocator
+    if (copy && file.bytes)
+        memcpy(copy, file.bytes, file.size);
     WebPDataClear(&file);
+    return copy;
 }
 
 // This decoder takes still pictures too; of an animation it gives the first frame.
@@ -48,7 +50,7 @@ void codec_read_webp(mapped_file file, decoded *out, error *err) {
     const WebPData data = {file.bytes, file.size};
     int width, height, time;
     if (WebPGetInfo(file.bytes, file.size, &width, &height))
-        out->stored = picture_create(width, height, true, err);
+        codec_make_room(out, width, height, true, err);
     WebPAnimDecoder *decoder = out->stored.pixels ? WebPAnimDecoderNew(&data, NULL) : NULL;
     WebPAnimInfo info;
     uint8_t *rgba;

@@ -14,13 +14,14 @@
 #include <webp/decode.h>
 
 #include "base/file.h"
+#include "base/picture.h"
 #include "base/random.h"
 
 enum { WIDTH = 131, HEIGHT = 97, VALUES = WIDTH * HEIGHT * 3 };
 
 static const char *const names[] = {"a.png", "a.jpg", "a.webp"};
 static uint8_t pixels[VALUES];
-static const pumice_picture picture = {WIDTH, HEIGHT, pixels, .seed = 0};
+static const pumice_picture slope = {WIDTH, HEIGHT, pixels, .seed = 0};
 static char folder[32];
 
 static int enter_new_folder(void **state) {
@@ -41,7 +42,7 @@ static int remove_folder(void **state) {
 
 static mapped_file saved(const char *name, const char *parameters) {
     error err = {0};
-    pumice_picture_save(&picture, name, parameters, &err);
+    pumice_picture_save(&slope, name, parameters, &err);
     mapped_file file = file_map(name, &err);
     assert_string_equal(err.message, "");
     assert_int_equal(remove(name), 0);
@@ -128,11 +129,11 @@ static void a_failed_write_keeps_the_old_file(void **state) {
     signal(SIGXFSZ, SIG_IGN);
     for (size_t i = 0; i < COUNT(names); i++) {
         error err = {0}, full = {0};
-        pumice_picture_save(&picture, names[i], "old", &err);
+        pumice_picture_save(&slope, names[i], "old", &err);
         mapped_file before = file_map(names[i], &err);
 
         setrlimit(RLIMIT_FSIZE, &(struct rlimit){100, usual.rlim_max});
-        pumice_picture_save(&picture, names[i], "a newer text", &full);
+        pumice_picture_save(&slope, names[i], "a newer text", &full);
         setrlimit(RLIMIT_FSIZE, &usual);
         assert_non_null(strstr(full.message, names[i]));
         assert_non_null(strstr(full.message, "File too large"));
@@ -155,9 +156,9 @@ static void bad_input_is_named(void **state) {
     } cases[] = {
         {NULL, "a.png", NULL, "empty"},
         {&(pumice_picture){0, 1, pixels, .seed = 0}, "a.png", NULL, "empty"},
-        {&picture, "absent/a.png", NULL, "No such file"},
-        {&picture, "a.jpg", "caf\xE9", "UTF-8"},
-        {&picture, "a.webp", "caf\xE9", "UTF-8"},
+        {&slope, "absent/a.png", NULL, "No such file"},
+        {&slope, "a.jpg", "caf\xE9", "UTF-8"},
+        {&slope, "a.webp", "caf\xE9", "UTF-8"},
     };
     for (size_t i = 0; i < COUNT(cases); i++) {
         error err = {0};
@@ -199,7 +200,7 @@ static void damage_does_no_harm(void **state) {
     for (int trial = 0; trial < 300; trial++) {
         const char *path = names[trial % COUNT(names)];
         error err = {0};
-        pumice_picture_save(&picture, path, "caf\xC3\xA9", &err);
+        pumice_picture_save(&slope, path, "caf\xC3\xA9", &err);
         FILE *file = fopen(path, "r+b");
         assert_non_null(file);
         assert_int_equal(fseek(file, 0, SEEK_END), 0);
@@ -224,6 +225,61 @@ static void damage_does_no_harm(void **state) {
     assert_in_range(refused, 100, 299);
 }
 
+// Flat, noisy, and with counts that halve from value to value, which asks for the longest codes.
+static uint8_t drawn_value(random_source *source, int kind) {
+    uint64_t bits = random_bits(source);
+    return (uint8_t)(kind == 0 ? 0 : kind == 1 ? bits : (uint64_t)__builtin_ctzll(bits | 1 << 24));
+}
+
+// libpng decodes, and checks both checksums.
+static void png_of_any_shape_and_content_comes_back(void **state) {
+    (void)state;
+    static const int shapes[][2] = {{1, 1}, {2, 3}, {1, 40000}, {50000, 3}, {333, 263}, {640, 500}};
+    random_source source = {2};
+    for (size_t trial = 0; trial < 6 * COUNT(shapes); trial++) {
+        error err = {0};
+        int width = shapes[trial / 6][0], height = shapes[trial / 6][1], colours = 3 + trial % 2;
+        pumice_picture p = picture_create(width, height, colours == 4, &err);
+        size_t count = (size_t)width * height * colours, row = (size_t)width * 3, size;
+        for (size_t i = 0; i < count; i++)
+            p.pixels[i] =
+                drawn_value(&source, (int)(trial / 2 % 3)) + (i < row ? 0 : p.pixels[i - row]);
+        p.pixels[count - 1] = 7; // or an alpha might be all opaque
+        void *file = pumice_picture_encode(&p, "png", 0, "text", &size, &err);
+        char *text;
+        pumice_picture *back = pumice_picture_decode(file, size, 0, &text, &err);
+        assert_string_equal(err.message, "");
+        assert_string_equal(text, "text");
+        assert_true(back->width == width && back->height == height);
+        assert_memory_equal(back->pixels, p.pixels, count);
+        if (colours == 3 && MIN(width, height) > 100)
+            assert_true(size < (trial / 2 % 3 == 1 ? count * 1.03 : count * 0.45));
+        pumice_pictures_free(back, 1);
+        picture_free(&p);
+        free(text);
+        free(file);
+    }
+}
+
+static void bytes_in_memory_have_their_limits(void **state) {
+    (void)state;
+    for (size_t i = 0; i < COUNT(names); i++) {
+        error err = {0}, large = {0}, unknown = {0};
+        size_t size, rough_size;
+        void *rough = pumice_picture_encode(&slope, names[i] + 2, 10, NULL, &rough_size, &err);
+        void *file = pumice_picture_encode(&slope, names[i] + 2, 0, NULL, &size, &err);
+        assert_true(i == 0 ? rough_size == size : rough_size < size);
+        pumice_pictures_free(pumice_picture_decode(file, size, WIDTH * HEIGHT, NULL, &err), 1);
+        assert_string_equal(err.message, "");
+        assert_null(pumice_picture_decode(file, size, WIDTH * HEIGHT - 1, NULL, &large));
+        assert_non_null(strstr(large.message, "131x97"));
+        assert_null(pumice_picture_encode(&slope, "gif", 0, NULL, &size, &unknown));
+        assert_non_null(strstr(unknown.message, "gif"));
+        free(rough);
+        free(file);
+    }
+}
+
 #define IN_NEW_FOLDER(test) cmocka_unit_test_setup_teardown(test, enter_new_folder, remove_folder)
 
 int main(void) {
@@ -238,6 +294,8 @@ int main(void) {
         IN_NEW_FOLDER(bad_input_is_named),
         IN_NEW_FOLDER(alpha_counts_only_where_it_follows_the_pixels),
         IN_NEW_FOLDER(damage_does_no_harm),
+        IN_NEW_FOLDER(png_of_any_shape_and_content_comes_back),
+        IN_NEW_FOLDER(bytes_in_memory_have_their_limits),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -116,3 +116,9 @@ def pixels(picture):
     if isinstance(picture, bytes):
         picture = Image.open(io.BytesIO(picture))
     return np.asarray(picture.convert("RGB"))
+
+
+def finish_job(server, body):
+    url = server.post("/sdcpp/v1/img_gen", body)["poll_url"]
+    until(lambda: server.get(url)["completed"], "the job to end")
+    return server.get(url)
