@@ -124,7 +124,8 @@ typedef struct {
     const char *name;
     op_kind op;
     // The type of x in a product, of q, k and v in attention, and of w unless it may be stored.
-    // Every other activation may have any of the device's activation types.
+    // Every other activation may have any of the device's activation types. OP_MATVEC and the steps
+    // of language models are given F32, and may round it and the weights to this type.
     value_type operand;
     bool reads_stored_weights; // w may have any type, and a scale
     bool is_8_bit;             // only for steps that allow it

@@ -16,6 +16,8 @@ reading operand_reading(const analysis *a, tensor t, int index) {
     if (p->kernel->operand == TYPE_I8)
         return (reading){source, FORMAT_I8};
     value_type type = index == 2 ? value_operand(p->kernel) : p->kernel->operand;
+    if (p->kernel->op == OP_MATVEC)
+        return (reading){source, FORMAT_F32};
     if (type != TYPE_F16)
         return (reading){source, plain_format(type)};
     bool is_query_or_key = t->kind == NODE_ATTENTION && index < 2;

@@ -180,7 +180,7 @@ static void add_product(check *t, product_case c, value_type w_type, int choice)
     if (c.options & PAIR)
         p.up = weights_for(t, w, w_scaling, rms);
     p.allows_8_bits = t->kernel->is_8_bit;
-    p.allows_rounded_x = rounds_x_to_bytes(t->kernel);
+    p.allows_rounded_x = reads_stored(t);
     if (c.options & OUTLIERS)
         plant_outliers(t, &p.x.values);
     if (c.options & EXTREMES)
@@ -305,6 +305,8 @@ void product_cases(check *t) {
         add_product(t, (product_case){20, 30, 1024, EXTREMES}, operand, 0);
     if (reads_stored(t))
         add_each_stored_type(t, 19);
+    if (reads_stored(t) && is_narrow(t))
+        add_product(t, (product_case){32, 150, 800, PAIR | TERM | GATES | RESIDUAL}, TYPE_Q8_0, 1);
 }
 
 static void time_matvec(check *t, product_case c, value_type type) {
@@ -353,8 +355,13 @@ void matvec_cases(check *t) {
     add_product(t, (product_case){1, 130, 2048, X_NORM | PAIR}, TYPE_Q4_K, 0);
     add_product(t, (product_case){1, 67, 2880, X_NORM | BIAS | RESIDUAL}, TYPE_Q8_0, 0);
     add_product(t, (product_case){MATVEC_ROWS, 33, 100, X_NORM | VIEWS | LARGE}, TYPE_F32, 0);
-    if (is_cpu(t))
-        add_each_stored_type(t, 1);
+    if (is_software_gpu(t))
+        return;
+    add_each_stored_type(t, 1);
+    // Deep enough that a GPU's warps each take several slices, and tall enough for several waves.
+    add_product(t, (product_case){1, 50, 9472, X_NORM | LARGE | W_SCALES}, TYPE_Q6_K, 0);
+    add_product(t, (product_case){MATVEC_ROWS, 50, 4384, X_NORM | LARGE}, TYPE_Q8_0, 0);
+    add_product(t, (product_case){1, 2500, 288, PAIR | BIAS | OUTLIERS}, TYPE_MXFP4, 0);
 }
 
 typedef struct {

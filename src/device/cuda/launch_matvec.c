@@ -27,56 +27,66 @@ static const char *plain_kernel_suffix(const product_step *p) {
     }
 }
 
-// Unless its blocks are aligned, a chunk is copied with up to 15 bytes before it.
 staging staging_of(matrix w) {
     int chunk_bytes = (int)type_bytes(w.type, CHUNK_VALUES);
-    int slack = value_types[w.type].block_bytes % 16 ? 15 : 0;
     return (staging){chunk_bytes, (int)type_bytes(w.type, w.cols),
-                     has_blocks(w) ? (int)round_up(chunk_bytes + slack, 16) : 0};
+                     has_blocks(w) ? SLOT_BYTES(w.type, chunk_bytes) : 0};
 }
 
-static void lay_out_warp(matvec_parameters *p, int tokens, bool has_one_unit) {
-    p->x_offset = SQUARES_BYTES + p->fragments * FRAGMENT_BYTES;
-    p->stages_offset = p->x_offset + tokens * CHUNK_VALUES / SLAB_VALUES * SLAB_BYTES;
-    p->warp_bytes =
-        p->stages_offset + (has_one_unit ? 1 : 2) * FRAGMENT_ROWS * p->staged.slot_bytes;
+// Blocks are made as tall as it takes for all to run at once, or else in few equal waves.
+static void shape_blocks(const abilities *a, int64_t all_fragments, int most_warps,
+                         matvec_parameters *p) {
+    enum { MOST_FRAGMENTS = 8 };
+    int64_t slices = (int64_t)p->ranks * p->chunks;
+    p->warps = (int)divide_up(slices, divide_up(slices, most_warps));
+    int64_t together = (int64_t)(MATVEC_WARPS + p->warps / 2) / p->warps * a->multiprocessors;
+    int64_t each = MIN(divide_up(all_fragments, together),
+                       divide_up(p->product.out.cols, p->fragment_outputs));
+    p->fragments = (int)divide_up(each, divide_up(each, MOST_FRAGMENTS));
 }
 
-// Sixteen warps keep a multiprocessor's share of the memory busy, and leave room for the next
-// launch to ask for its weights. So blocks are made as tall as it takes for all to run at once, or
-// else in few equal waves.
+// Returns the bytes of a block.
+static int lay_out_shared(matvec_parameters *p, int tokens, int sums_across) {
+    bool has_one_unit = p->fragments == 1 && p->warps == p->ranks * p->chunks;
+    p->routing_bytes = p->job == WHOLE_PRODUCT ? 0 : ROUTING_BYTES;
+    p->x_offset = SQUARES_BYTES + p->fragments * FRAGMENT_ROWS * sums_across * (int)sizeof(float);
+    p->stages_offset = p->x_offset + tokens * CHUNK_VALUES * (int)sizeof(uint16_t);
+    p->stage_bytes = SOURCES_BYTES + FRAGMENT_ROWS * p->staged.slot_bytes;
+    p->warp_bytes = p->stages_offset + (has_one_unit ? 1 : 2) * p->stage_bytes;
+    return p->routing_bytes + p->warps * p->warp_bytes;
+}
+
+// MATVEC_WARPS keep a multiprocessor's share of the memory busy, and leave room for the next launch
+// to ask for its weights.
 void launch_staged_matvec(launches *list, matvec_parameters p, int groups) {
-    enum { BUSY_WARPS = 16, MOST_FRAGMENTS = 8 };
     const product_step *s = &p.product;
-    const abilities *a = list->abilities;
-    int tokens = p.job == WHOLE_PRODUCT ? MIN(s->out.rows, FRAGMENT_TOKENS) : 1;
-    int ranks = p.job == EXPERTS_UP ? p.mix.chosen : 1;
-    int64_t slices = divide_up(s->x.values.cols, CHUNK_VALUES);
-    slices *= p.job == EXPERTS_DOWN ? p.mix.chosen : 1;
-    int64_t fragments = divide_up(s->out.cols, FRAGMENT_ROWS / (s->up.values.rows ? 2 : 1));
-    p.staged = staging_of(s->w.values);
-    p.routing_bytes = p.job == WHOLE_PRODUCT ? 0 : ROUTING_BYTES;
+    bool is_gated = s->up.values.rows > 0;
+    p.halves[0] = s->w;
+    p.halves[1] = is_gated ? s->up : s->w;
+    p.has_scales = s->w.scale.rows || s->up.scale.rows;
     p.has_constant_weights =
-        is_constant(list, s->w.values) && (!s->up.values.rows || is_constant(list, s->up.values));
+        is_constant(list, s->w.values) && is_constant(list, p.halves[1].values);
+    p.staged = staging_of(s->w.values);
+    p.chunks = (int)divide_up(s->x.values.cols, CHUNK_VALUES);
+    p.ranks = p.job == EXPERTS_DOWN ? p.mix.chosen : 1;
+    p.fragment_outputs = FRAGMENT_ROWS / (is_gated ? 2 : 1);
 
-    launch_shape shape = {.source = "matvec"};
-    for (int most = BUSY_WARPS; most > 0; most--) {
-        int warps = (int)divide_up(slices, divide_up(slices, most));
-        int together = (BUSY_WARPS + warps / 2) / warps;
-        int64_t each =
-            divide_up(fragments * groups * ranks, (int64_t)together * a->multiprocessors);
-        each = MIN(each, fragments);
-        p.fragments = (int)divide_up(each, divide_up(each, MOST_FRAGMENTS));
-        lay_out_warp(&p, tokens, p.fragments == 1 && warps == slices);
-        shape.threads = 32 * (warps + 1);
-        shape.shared_bytes = p.routing_bytes + warps * p.warp_bytes;
-        if (shape.shared_bytes <= a->shared_bytes)
+    int tokens = p.job == WHOLE_PRODUCT ? MIN(s->out.rows, FRAGMENT_TOKENS) : 1;
+    int layers = p.job == EXPERTS_UP ? p.mix.chosen : 1;
+    bool is_one = tokens == 1 && s->x.values.type == TYPE_F32 && has_blocks(s->w.values);
+    int64_t fragments = divide_up(s->out.cols, p.fragment_outputs);
+    launch_shape shape = {.source = is_one ? "matvec_one" : "matvec_several"};
+    for (int most = MATVEC_WARPS; most > 0; most--) {
+        shape_blocks(list->abilities, fragments * groups * layers, most, &p);
+        shape.shared_bytes = lay_out_shared(&p, tokens, is_one ? 1 : FRAGMENT_TOKENS);
+        if (shape.shared_bytes <= list->abilities->shared_bytes)
             break;
     }
+    shape.threads = 32 * (p.warps + 1);
     shape.grid[0] = groups;
     shape.grid[1] = divide_up(fragments, p.fragments);
-    shape.grid[2] = ranks;
-    LAUNCH(list, shape, p, "matvec_%s", block_kernel_suffix(s->w.values.type));
+    shape.grid[2] = layers;
+    LAUNCH(list, shape, p, "%s", shape.source);
 }
 
 static void launch_plain_matvec(launches *list, const product_step *p) {
@@ -99,6 +109,11 @@ void launch_matvec(launches *list, const step *s) {
                              (int)divide_up(p->out.rows, FRAGMENT_TOKENS));
     else
         launch_plain_matvec(list, p);
+}
+
+bool has_one_token(const abilities *a, const step *s) {
+    (void)a;
+    return s->product.out.rows == 1;
 }
 
 // Up to here, decoding a weight for each eight tokens costs less than writing it out and reading it

@@ -14,7 +14,7 @@ launcher launch_decode, launch_merge;
 
 // launch_matvec.c
 launcher launch_matvec;
-step_test has_few_tokens;
+step_test has_one_token, has_few_tokens;
 
 staging staging_of(matrix w);
 // The end of the name of the kernel for weights in blocks.

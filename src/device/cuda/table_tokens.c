@@ -8,6 +8,7 @@
      .launch = (launcher), .accepts = (test), .scratch_bytes = (measure)}
 
 const cuda_kernel cuda_token_kernels[] = {
+    KERNEL("matvec_int16",  OP_MATVEC,    TYPE_F32,  launch_matvec,       has_one_token,      NULL),
     KERNEL("matvec",        OP_MATVEC,    TYPE_F16,  launch_matvec,       NULL,               NULL),
     KERNEL("product_few",   OP_PRODUCT,   TYPE_BF16, launch_matvec,       has_few_tokens,     NULL),
     KERNEL("decode",        OP_DECODE,    TYPE_F32,  launch_decode,       NULL,               NULL),

@@ -16,6 +16,12 @@ DEVICE int warp_index() {
     return threadIdx.x / 32;
 }
 
+// The compiler knows that this is the same in all lanes, and keeps what follows from it in uniform
+// registers, where wgmma wants its descriptors.
+DEVICE int uniform_warp_index() {
+    return __shfl_sync(ALL_LANES, warp_index(), 0);
+}
+
 template <typename T> DEVICE T *shared_as(int offset = 0) {
     return (T *)(shared_memory() + offset);
 }

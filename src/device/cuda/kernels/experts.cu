@@ -3,16 +3,21 @@
 // their gates. Fragments without tokens are left out, so a nearly empty tile costs only its
 // decoding.
 #include "device/cuda/kernels/mixture.cuh"
-#include "device/cuda/kernels/weight_stages.cuh"
+#include "device/cuda/kernels/weight_halves.cuh"
 
 constexpr int OWN_ROWS = WARP_ROWS / 8;
 
 using tile_sums = float[TILE_TOKENS / FRAGMENT_TOKENS][OWN_ROWS / 2][4];
 
+// It is read anew for each use, since the sums leave no register for it.
+DEVICE const expert_tile &own_tile(const tile_parameters &p) {
+    return ((const expert_tile *)p.tiles)[blockIdx.y];
+}
+
 struct tile_block {
     const tile_parameters &p;
     const product_step &s;
-    expert_tile tile;
+    int tokens;
 
     MEMBER int is_gated() const {
         return p.job == EXPERTS_UP;
@@ -31,20 +36,21 @@ struct tile_block {
     }
 
     MEMBER int weight_row(int own) const {
-        return tile.expert * p.mix.pitch + output_of(own);
+        return own_tile(p).expert * p.mix.pitch + output_of(own);
     }
 
     MEMBER uint8_t *x_stage(int slab) const {
-        return shared_memory() + slab % 2 * p.tile_tokens * SLAB_BYTES;
+        return shared_memory() + (slab & 1) * p.tile_tokens * SLAB_BYTES;
     }
 
-    MEMBER uint8_t *slot(int chunk, int own) const {
-        int index = (2 * warp_index() + chunk % 2) * WARP_ROWS + 8 * own + lane_index() / 4;
-        return shared_memory() + 2 * p.tile_tokens * SLAB_BYTES + index * p.staged.slot_bytes;
+    template <value_type TYPE> MEMBER uint8_t *slot(int chunk, int own) const {
+        int index = (2 * warp_index() + (chunk & 1)) * WARP_ROWS + 8 * own + lane_index() / 4;
+        return shared_memory() + 2 * p.tile_tokens * SLAB_BYTES +
+               index * slot_bytes<TYPE>(p.staged);
     }
 
     MEMBER sorted_pair pair_of(int token) const {
-        return ((const sorted_pair *)p.sorted)[tile.first + token];
+        return ((const sorted_pair *)p.sorted)[own_tile(p).first + token];
     }
 
     MEMBER int operand_row(int token) const {
@@ -54,8 +60,8 @@ struct tile_block {
     MEMBER void stage_x(int slab) const {
         int run = threadIdx.x % 4;
 #pragma unroll 1
-        for (int token = threadIdx.x / 4; token < tile.count; token += blockDim.x / 4) {
-            const uint8_t *from = row_at(p.operand, operand_row(token)) + slab * SLAB_BYTES;
+        for (int token = threadIdx.x / 4; token < tokens; token += blockDim.x / 4) {
+            const uint8_t *from = stored_row(p.operand, operand_row(token)) + slab * SLAB_BYTES;
 #pragma unroll
             for (int piece = 0; piece < 4; piece++)
                 copy_async(shared_address(x_stage(slab) + shared_piece_offset(token, run, piece)),
@@ -63,11 +69,16 @@ struct tile_block {
         }
     }
 
+    template <value_type TYPE> MEMBER const uint8_t *source(int chunk, int own) const {
+        return stored_row(weights(own).values, weight_row(own)) +
+               chunk * chunk_bytes<TYPE>(p.staged);
+    }
+
     template <value_type TYPE> MEMBER void stage_weights(int chunk) const {
-#pragma unroll 1
+        int bytes = p.staged.row_bytes - chunk * chunk_bytes<TYPE>(p.staged);
+#pragma unroll
         for (int own = 0; own < OWN_ROWS; own++)
-            stage_chunk<TYPE>(p.staged, row_at(weights(own).values, weight_row(own)), chunk,
-                              slot(chunk, own));
+            stage_chunk<TYPE>(p.staged, source<TYPE>(chunk, own), bytes, slot<TYPE>(chunk, own));
     }
 
     // Tokens past the tile's last hold anything, which reaches only sums that are not stored.
@@ -78,13 +89,13 @@ struct tile_block {
             words<8> w[OWN_ROWS];
 #pragma unroll
             for (int own = 0; own < OWN_ROWS; own++) {
-                const uint8_t *row = row_at(weights(own).values, weight_row(own));
-                row = staged_chunk<TYPE>(p.staged, row, slab / 2, slot(slab / 2, own));
-                w[own] = decode_halves<TYPE>(s.w.values.type, row, run, part);
+                const uint8_t *chunk = staged_chunk<TYPE>(p.staged, source<TYPE>(slab >> 1, own),
+                                                          slot<TYPE>(slab >> 1, own));
+                w[own] = decode_halves<TYPE>(s.w.values.type, chunk, run, part);
             }
 #pragma unroll
             for (int first = 0; first < TILE_TOKENS; first += GROUP_TOKENS) {
-                if (first >= tile.count)
+                if (first >= tokens)
                     break;
 #pragma unroll
                 for (int i = 0; i < 4; i++) {
@@ -123,14 +134,14 @@ struct tile_block {
         for (int own = 0; own < OWN_ROWS; own++) {
             factors[own] = scale_of(weights(own).scale, weight_row(own));
             const matrix &bias = own % 2 ? s.up_bias : s.bias;
-            biases[own] = is_gated() ? bias_at(bias, tile.expert, output_of(own)) : 0;
+            biases[own] = is_gated() ? bias_at(bias, own_tile(p).expert, output_of(own)) : 0;
         }
 #pragma unroll 1
-        for (int token = lane_index() % 4 * 2; token < tile.count; token += FRAGMENT_TOKENS) {
+        for (int token = lane_index() % 4 * 2; token < tokens; token += FRAGMENT_TOKENS) {
 #pragma unroll
             for (int i = 0; i < 2; i++) {
                 float own[] = {sums[0][0][i], sums[0][0][2 + i], sums[0][1][i], sums[0][1][2 + i]};
-                if (token + i < tile.count)
+                if (token + i < tokens)
                     store_token(token + i, own, factors, biases);
             }
 #pragma unroll
@@ -144,10 +155,10 @@ struct tile_block {
 template <value_type TYPE> DEVICE void multiply_tile(const tile_parameters &p) {
     allow_next_launch();
     await_inputs();
-    const tile_block b = {p, p.product, ((const expert_tile *)p.tiles)[blockIdx.y]};
-    if (b.tile.count == 0)
+    const tile_block b = {p, p.product, own_tile(p).count};
+    if (b.tokens == 0)
         return;
-    int slabs = p.operand.cols / SLAB_VALUES;
+    int slabs = (unsigned)p.operand.cols / SLAB_VALUES;
     bool has_outputs = (int)(blockIdx.x * blockDim.x / 32 + warp_index()) * WARP_ROWS <
                        b.s.out.cols << b.is_gated();
     tile_sums sums = {};
@@ -163,7 +174,7 @@ template <value_type TYPE> DEVICE void multiply_tile(const tile_parameters &p) {
         commit_copies();
         if (slab % 2 == 0) {
             if (slab + 2 < slabs && has_outputs)
-                b.stage_weights<TYPE>(slab / 2 + 1);
+                b.stage_weights<TYPE>((slab + 2) >> 1);
             commit_copies();
         }
         if (slab >= 0 && has_outputs)

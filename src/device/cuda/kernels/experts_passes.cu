@@ -1,30 +1,31 @@
 // What comes before, between and after the products of a mixture for many rows.
 #include "device/cuda/kernels/matvec_ends.cuh"
 #include "device/cuda/kernels/mixture.cuh"
-#include "device/cuda/kernels/weight_stages.cuh"
+#include "device/cuda/kernels/weight_halves.cuh"
 
 // A block turns a row of x, which it also routes, or of hidden values into an operand.
 KERNEL(experts_operand, tile_parameters, PASS_THREADS, 4) {
     allow_next_launch();
     await_inputs();
     const product_step &s = p.product;
+    const matrix x = known_as(s.x.values, TYPE_F32), gain = known_as(s.x_norm.gain, TYPE_F32);
     int row = blockIdx.x;
     float values[8], gains[8], peak = 0, squares = 0;
-    for (int col = threadIdx.x * 8; col < s.x.values.cols; col += blockDim.x * 8) {
-        load_piece(s.x_norm.gain, 0, col, gains);
-        load_piece(s.x.values, row, col, values);
-        squares += apply_gains(s.x_norm.gain, gains, values);
+    for (int col = threadIdx.x * 8; col < x.cols; col += blockDim.x * 8) {
+        load_piece(gain, 0, col, gains);
+        load_piece(x, row, col, values);
+        squares += apply_gains(gain, gains, values);
         peak = fmaxf(peak, peak_of(values));
     }
     float scale = fitting_scale(block_max(peak, shared_as<float>()));
-    if (s.x_norm.gain.rows)
+    if (gain.rows)
         squares = block_sum(squares, shared_as<float>());
     if (threadIdx.x == 0)
         ((float *)p.scales)[row] = scale * norm_factor(s, squares);
     for (int col = threadIdx.x * 8; col < p.operand.cols; col += blockDim.x * 8) {
-        load_piece(s.x_norm.gain, 0, col, gains);
-        load_piece(s.x.values, row, col, values);
-        apply_gains(s.x_norm.gain, gains, values);
+        load_piece(gain, 0, col, gains);
+        load_piece(x, row, col, values);
+        apply_gains(gain, gains, values);
         int at = col / SLAB_VALUES * SLAB_BYTES + piece_offset(col / 32 % 4, col / 8 % 4);
         *(uint4 *)(row_at(p.operand, row) + at) = packed_piece(values, inverse_power_of_two(scale));
     }

@@ -27,9 +27,3 @@ DEVICE uint64_t tile_descriptor(uint32_t at, uint32_t next_tile = 16) {
 DEVICE uint64_t descriptor_plus(uint64_t descriptor, uint32_t bytes) {
     return (descriptor >> 32 << 32) | (uint32_t)((uint32_t)descriptor + (bytes >> 4));
 }
-
-// The compiler knows that this is the same in all lanes, and keeps what follows from it in uniform
-// registers, where wgmma wants its descriptors.
-DEVICE int uniform_warp_index() {
-    return __shfl_sync(ALL_LANES, warp_index(), 0);
-}

@@ -38,3 +38,32 @@ DEVICE float finished(const product_step &s, const companions &c, float sum, flo
         y *= up_sum * c.x_scale + c.up_bias;
     return c.residual + c.gate * y;
 }
+
+// x is read in pieces of eight values.
+
+// Tells the compiler the type that `m` has.
+DEVICE matrix known_as(const matrix &m, value_type type) {
+    return {m.at, m.stride, m.rows, m.cols, type};
+}
+
+// Zeros past the end.
+DEVICE void load_piece(const matrix &x, int row, int col, float (&v)[8]) {
+#pragma unroll
+    for (int i = 0; i < 8; i++)
+        v[i] = 0;
+    if (col < x.cols)
+        load_values(x, row, col, v);
+}
+
+// Multiplies a piece by its gains if there are any, and returns its squares from before.
+DEVICE float apply_gains(const matrix &gain, const float (&gains)[8], float (&v)[8]) {
+    float squares = 0;
+    if (gain.rows) {
+#pragma unroll
+        for (int i = 0; i < 8; i++) {
+            squares += v[i] * v[i];
+            v[i] *= gains[i];
+        }
+    }
+    return squares;
+}

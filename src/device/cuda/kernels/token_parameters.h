@@ -21,6 +21,10 @@ typedef struct {
     int slot_bytes; // a chunk's room in shared memory; 0 for weights that are read where they lie
 } staging;
 
+// Unless its blocks start on 16 bytes, a chunk is copied with up to 15 bytes before it.
+#define HAS_ALIGNED_BLOCKS(type) ((type) == TYPE_Q4_K || (type) == TYPE_Q5_K)
+#define SLOT_BYTES(type, chunk_bytes) (((chunk_bytes) + (HAS_ALIGNED_BLOCKS(type) ? 15 : 30)) & ~15)
+
 // An expert and its weight in a row's mixture.
 typedef struct {
     int expert;
@@ -40,25 +44,24 @@ enum { ROUTING_BYTES = (MAX_CHOSEN_EXPERTS + MAX_EXPERTS) * sizeof(choice) };
 // row, for each expert. Between them lies a row of F32 for each pair.
 typedef enum { WHOLE_PRODUCT, EXPERTS_UP, EXPERTS_DOWN } matvec_job;
 
-enum {
-    FRAGMENT_ROWS = 16,
-    FRAGMENT_TOKENS = 8,
-    FRAGMENT_BYTES = 4 * FRAGMENT_ROWS * FRAGMENT_TOKENS
-};
+enum { FRAGMENT_ROWS = 16, FRAGMENT_TOKENS = 8, MATVEC_WARPS = 16 };
 
-// In shared memory the routing comes first, and then `warp_bytes` for each warp that multiplies:
-// the squares of its tokens, a sum for each fragment, its chunk of x, and its stages.
+// In shared memory the routing comes first, and then `warp_bytes` for each of the `warps` that
+// multiply: the squares of its tokens, the sums of each fragment, its chunk of x, and its stages.
 typedef struct {
     matvec_job job;
     staging staged;
-    int fragments; // of a block
-    int routing_bytes, warp_bytes, x_offset, stages_offset;
-    bool has_constant_weights;
+    int warps, chunks, ranks;        // a block's depth is `ranks` experts of `chunks` each
+    int fragments, fragment_outputs; // of a block
+    int routing_bytes, warp_bytes, x_offset, stages_offset, stage_bytes;
+    bool has_constant_weights, has_scales;
+    scaled_matrix halves[2]; // what the upper and lower eight rows of a fragment come from
     mixture mix;
     product_step product;
 } matvec_parameters;
 
 enum { SQUARES_BYTES = FRAGMENT_TOKENS * sizeof(float) };
+enum { SOURCES_BYTES = FRAGMENT_ROWS * sizeof(address) };
 
 enum { PLAIN_THREADS = 256, PLAIN_ROWS = 4, PLAIN_TOKENS = 4 };
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "device/cuda/kernels/common.cuh"
+#include "ptx/bytes.cuh"
 #include "weights/code_books.h"
 
 constexpr uint32_t EACH_BYTE = 0x01010101;
@@ -76,25 +77,34 @@ DEVICE words<4> bits_to_bytes(uint32_t bits) {
     return w;
 }
 
-// Each byte, which is below 16, picks one of the sixteen in `levels`.
-DEVICE words<4> looked_up(words<4> w, words<4> levels) {
+// The low or the high nibble of each byte picks one of the sixteen bytes of `levels`. Two words are
+// looked up together, with their nibbles in turn.
+DEVICE words<4> looked_up(words<4> w, uint32_t is_high, const words<4> &levels) {
 #pragma unroll
-    for (int i = 0; i < 4; i++) {
-        uint32_t nibbles = __byte_perm(w.at[i] | w.at[i] >> 4, 0, 0x4420);
-        w.at[i] = __byte_perm(__byte_perm(levels.at[0], levels.at[1], nibbles & 0x7777),
-                              __byte_perm(levels.at[2], levels.at[3], nibbles & 0x7777),
-                              (nibbles >> 1 & 0x4444) | 0x3210);
+    for (int i = 0; i < 4; i += 2) {
+        uint32_t both =
+            (w.at[i] >> 4 * is_high & 0x0F0F0F0F) | (w.at[i + 1] << (4 - 4 * is_high) & 0xF0F0F0F0);
+        uint32_t ranks = both & 0x77777777, sides = (both >> 1 & 0x44444444) | 0x32103210, found[2];
+#pragma unroll
+        for (int j = 0; j < 2; j++)
+            found[j] = permute_bytes(permute_bytes(levels.at[0], levels.at[1], ranks >> 16 * j),
+                                     permute_bytes(levels.at[2], levels.at[3], ranks >> 16 * j),
+                                     sides >> 16 * j);
+        w.at[i] = __byte_perm(found[0], found[1], 0x6420);
+        w.at[i + 1] = __byte_perm(found[0], found[1], 0x7531);
     }
     return w;
 }
 
-DEVICE weight_codes non_linear(words<4> nibbles, float scale) {
-    return {looked_up(nibbles, {{0x3F2D1801, 0x766A5D4F, 0xA6998D81, 0xF1D9C5B5}}), 128, scale, 0};
+DEVICE weight_codes non_linear(words<4> w, uint32_t is_high, float scale) {
+    w = looked_up(w, is_high, {{0x3F2D1801, 0x766A5D4F, 0xA6998D81, 0xF1D9C5B5}});
+    return {w, 128, scale, 0};
 }
 
 // `scale` is that of the doubled numbers, which are whole.
-DEVICE weight_codes e2m1_codes(words<4> nibbles, float scale) {
-    return {looked_up(nibbles, {{0x0F0E0D0C, 0x18141210, 0x090A0B0C, 0x00040608}}), 12, scale, 0};
+DEVICE weight_codes e2m1_codes(words<4> w, uint32_t is_high, float scale) {
+    w = looked_up(w, is_high, {{0x0F0E0D0C, 0x18141210, 0x090A0B0C, 0x00040608}});
+    return {w, 12, scale, 0};
 }
 
 DEVICE float mxfp4_scale(uint32_t exponent) {
@@ -123,8 +133,8 @@ DEVICE weight_codes unpack_q8_0(const uint8_t *block, uint32_t part) {
 
 DEVICE weight_codes unpack_nvfp4(const uint8_t *block, uint32_t group) {
     words<2> w = words_at<4, 2>(block + 4 + 8 * group);
-    words<4> nibbles = fields({{w.at[0], w.at[1], w.at[0] >> 4, w.at[1] >> 4}}, 0, 4);
-    return e2m1_codes(nibbles, block[group] == 0x7F ? 0 : e4m3_value(block[group] & 0x7F) / 2);
+    words<4> nibbles = {{w.at[0], w.at[1], w.at[0] >> 4, w.at[1] >> 4}};
+    return e2m1_codes(nibbles, 0, block[group] == 0x7F ? 0 : e4m3_value(block[group] & 0x7F) / 2);
 }
 
 // In blocks of 256, `run` is below 8.
@@ -149,18 +159,16 @@ DEVICE weight_codes unpack_q3_k(const uint8_t *block, uint32_t run, uint32_t par
 template <int BITS>
 DEVICE weight_codes unpack_grouped(const uint8_t *block, uint32_t run, uint32_t part) {
     words<4> head = words_at<16, 4>(block);
-    // The 6-bit scales and minima of four runs, a byte each.
-    uint32_t scales = head.at[1], minima = head.at[2];
-    if (run >= 4) {
-        scales = (head.at[3] & 15 * EACH_BYTE) | (scales >> 2 & 48 * EACH_BYTE);
-        minima = (head.at[3] >> 4 & 15 * EACH_BYTE) | (minima >> 2 & 48 * EACH_BYTE);
-    }
+    // The run's 6-bit scale and minimum, each as the bits of an F16 number, which is 2^-24 of it.
+    uint32_t own = run % 4 * 0x1111 + 0x4400, both = permute_bytes(head.at[1], head.at[2], own);
+    uint32_t nibbles = permute_bytes(head.at[3], head.at[3] >> 4, own) & 0x000F000F;
+    float2 times = unpack_f16(run < 4 ? both & 0x003F003F : nibbles | (both >> 2 & 0x00300030));
+    float2 factors = unpack_f16(head.at[0]);
     const uint8_t *codes = block + (BITS == 5 ? 48 : 16) + run / 2 * 32 + 16 * part;
     words<4> bytes = fields(words_at<16, 4>(codes), run % 2 * 4, 4);
     if (BITS == 5)
         bytes = joined(bytes, fields(words_at<16, 4>(block + 16 + 16 * part), run, 1), 4);
-    return {bytes, 0, half_value(head.at[0]) * (float)(scales >> run % 4 * 8 & 63),
-            half_value(head.at[0] >> 16) * (float)(minima >> run % 4 * 8 & 63)};
+    return {bytes, 0, factors.x * 0x1p24F * times.x, factors.y * 0x1p24F * times.y};
 }
 
 DEVICE weight_codes unpack_q6_k(const uint8_t *block, uint32_t run, uint32_t part) {
@@ -173,7 +181,7 @@ DEVICE weight_codes unpack_q6_k(const uint8_t *block, uint32_t run, uint32_t par
 DEVICE weight_codes unpack_iq4_xs(const uint8_t *block, uint32_t run, uint32_t part) {
     words<2> head = words_at<4, 2>(block);
     int times = (int)((head.at[1] >> 4 * run & 15) | (head.at[0] >> (16 + 2 * run) & 3) << 4);
-    return non_linear(fields(words_at<4, 4>(block + 8 + 16 * run), 4 * part, 4),
+    return non_linear(words_at<4, 4>(block + 8 + 16 * run), part,
                       half_value(head.at[0]) * (float)(times - 32));
 }
 
@@ -302,11 +310,10 @@ DEVICE weight_codes unpack_codes(value_type type, const uint8_t *row, uint32_t r
     case TYPE_Q8_0:
         return unpack_q8_0(row + run * 34, part);
     case TYPE_IQ4_NL:
-        return non_linear(fields(words_at<2, 4>(row + run * 18 + 2), 4 * part, 4),
+        return non_linear(words_at<2, 4>(row + run * 18 + 2), part,
                           half_value(short_at(row + run * 18)));
     case TYPE_MXFP4:
-        return e2m1_codes(fields(words_at<1, 4>(row + run * 17 + 1), 4 * part, 4),
-                          mxfp4_scale(row[run * 17]));
+        return e2m1_codes(words_at<1, 4>(row + run * 17 + 1), part, mxfp4_scale(row[run * 17]));
     case TYPE_NVFP4:
         return unpack_nvfp4(row + run / 2 * 36, run % 2 * 2 + part);
     case TYPE_Q2_K:

@@ -1,167 +1,70 @@
-// Stored weights as the left operand of the tensor cores, and tokens as the right.
-//
-// The four lanes that share a row of a fragment copy a chunk of it to shared memory as it is
-// stored. Each then decodes a whole run of a slab to F16. A sum may take its terms in any order, so
-// x is arranged to suit them, and no decoded value passes between lanes.
+// Weights come to shared memory as they are stored, a chunk of a row at a time, by the four lanes
+// that share the row. So no register waits for them, and a decoder may read any field at any
+// alignment.
 #pragma once
 
 #include "device/cuda/kernels/token_parameters.h"
 #include "device/cuda/kernels/weights.cuh"
+
+// No row of weights is 4 GiB long.
+DEVICE const uint8_t *stored_row(const matrix &w, int row) {
+    return row_at(w, 0) + (uint64_t)(uint32_t)row * (uint32_t)w.stride;
+}
+
+// Known sizes become parts of instructions, and leave registers free.
+template <value_type TYPE> DEVICE int chunk_bytes(const staging &s) {
+    switch (TYPE) {
+    case TYPE_IQ4_XS:
+    case TYPE_MXFP4:
+        return 136;
+    case TYPE_Q4_0:
+    case TYPE_Q4_K:
+        return 144;
+    case TYPE_Q5_K:
+        return 176;
+    case TYPE_Q6_K:
+        return 210;
+    case TYPE_Q8_0:
+        return 272;
+    default:
+        return s.chunk_bytes;
+    }
+}
+
+template <value_type TYPE> DEVICE int slot_bytes(const staging &s) {
+    return TYPE == ANY_TYPE ? s.slot_bytes : SLOT_BYTES(TYPE, chunk_bytes<TYPE>(s));
+}
 
 template <value_type TYPE> DEVICE bool is_staged(const staging &s) {
     return TYPE != ANY_TYPE || s.slot_bytes;
 }
 
 // A chunk lies in its slot as far past 16 bytes as it does in global memory.
-template <value_type TYPE> DEVICE int misalignment(const uint8_t *chunk) {
-    return TYPE == TYPE_Q4_K || TYPE == TYPE_Q5_K ? 0 : (uint32_t)(uintptr_t)chunk % 16;
+template <value_type TYPE> DEVICE int misalignment(const uint8_t *source) {
+    return HAS_ALIGNED_BLOCKS(TYPE) ? 0 : (uint32_t)(uintptr_t)source % 16;
 }
 
+// The row ends `bytes` after `source`.
 template <value_type TYPE>
-DEVICE void stage_chunk(const staging &s, const uint8_t *row, int chunk, uint8_t *slot) {
-    int start = chunk * s.chunk_bytes, own = lane_index() % 4 * 16;
-    int skip = misalignment<TYPE>(row + start);
-    int left = skip + min(s.chunk_bytes, s.row_bytes - start) - own;
-    const uint8_t *from = row + (start - skip + own);
+DEVICE void stage_chunk(const staging &s, const uint8_t *source, int bytes, uint8_t *slot) {
+    int own = threadIdx.x % 4 * 16, skip = misalignment<TYPE>(source);
+    int left = skip + min(chunk_bytes<TYPE>(s), bytes) - own;
+    const uint8_t *from = source + (own - skip);
     if (!is_staged<TYPE>(s)) {
+#pragma unroll 1
         for (int at = 0; at < left; at += 64)
             prefetch_l2(from + at);
         return;
     }
-    constexpr int MOST_BYTES = TYPE == ANY_TYPE || TYPE == TYPE_Q8_0 ? 320
-                               : TYPE == TYPE_Q6_K                   ? 256
-                                                                     : 192;
+    constexpr int LARGEST_SLOT = 288; // of Q8_0
     uint32_t to = shared_address(slot + own);
 #pragma unroll
-    for (int at = 0; at < MOST_BYTES; at += 64)
-        if (at < left)
+    for (int at = 0; at < LARGEST_SLOT; at += 64)
+        if (at < slot_bytes<TYPE>(s) && at < left)
             copy_async(to + at, from + at);
 }
 
 template <value_type TYPE>
-DEVICE const uint8_t *staged_chunk(const staging &s, const uint8_t *row, int chunk,
-                                   const uint8_t *slot) {
-    const uint8_t *stored = row + chunk * s.chunk_bytes;
-    return is_staged<TYPE>(s) ? slot + misalignment<TYPE>(stored) : stored;
-}
-
-// The run that this lane takes of a slab, within its chunk. Past the end it is the last again,
-// which meets zeros.
-DEVICE uint32_t own_run(int slab, int depth) {
-    return (uint32_t)min(4 * slab + lane_index() % 4, depth / 32 - 1) % 8;
-}
-
-DEVICE uint32_t both_halves(float value) {
-    return pack_f16(value, value);
-}
-
-constexpr uint32_t HALF_ONES = 0x3C003C00, HALF_NEGATIVE_ZEROS = 0x80008000;
-
-// An E2M1 number in the fields of F16 is 2^14 times too small.
-DEVICE words<8> mxfp4_halves(const uint8_t *block, uint32_t part) {
-    words<4> nibbles = words_at<1, 4>(block + 1);
-    uint32_t scale = both_halves(__uint_as_float((uint32_t)block[0] << 23));
-    words<8> halves;
-#pragma unroll
-    for (int i = 0; i < 8; i++) {
-        uint32_t high = part ? nibbles.at[i / 2] : nibbles.at[i / 2] << 4;
-        uint32_t tops = (high & 0x80 * EACH_BYTE) | (high >> 3 & 0x0E * EACH_BYTE);
-        uint32_t tiny = __byte_perm(tops, 0, i % 2 ? 0x3424 : 0x1404);
-        halves.at[i] =
-            fma_f16x2(fma_f16x2(tiny, 0x74007400, HALF_NEGATIVE_ZEROS), scale, HALF_NEGATIVE_ZEROS);
-    }
-    return halves;
-}
-
-DEVICE words<8> halves_inline(value_type type, const uint8_t *chunk, uint32_t run, uint32_t part) {
-    if (type == TYPE_MXFP4)
-        return mxfp4_halves(chunk + run * 17, part);
-    words<8> halves;
-    if (is_elementwise(type)) {
-        weight_part w =
-            decode_elements(type, chunk + (32 * run + 16 * part) * element_bytes(type), 0, 16);
-#pragma unroll
-        for (int i = 0; i < 8; i++)
-            halves.at[i] = pack_f16(w.values[2 * i], w.values[2 * i + 1]);
-        return halves;
-    }
-    // A byte in the fraction of 1024 is exact, and so is taking the centre off.
-    weight_codes c = unpack_codes(type, chunk, run, part);
-    uint32_t centre = (0xE400 + c.centre) * 0x10001U, scale = both_halves(c.scale);
-    uint32_t offset = both_halves(-c.minimum);
-#pragma unroll
-    for (int i = 0; i < 8; i++) {
-        uint32_t raised = __byte_perm(c.bytes.at[i / 2], 0x64 * EACH_BYTE, i % 2 ? 0x4342 : 0x4140);
-        halves.at[i] = fma_f16x2(fma_f16x2(raised, HALF_ONES, centre), scale, offset);
-    }
-    return halves;
-}
-
-static __device__ __noinline__ words<8> halves_any(value_type type, const uint8_t *chunk,
-                                                   uint32_t run, uint32_t part) {
-    return halves_inline(type, chunk, run, part);
-}
-
-// Sixteen values, in pairs.
-template <value_type TYPE>
-DEVICE words<8> decode_halves(value_type type, const uint8_t *chunk, uint32_t run, uint32_t part) {
-    if constexpr (TYPE == ANY_TYPE)
-        return halves_any(type, chunk, run, part);
-    else
-        return halves_inline(TYPE, chunk, run, part);
-}
-
-// A token's slab is sixteen pieces of eight values: first piece 0 of each run, then piece 1...
-DEVICE int piece_offset(int run, int piece) {
-    return piece * 64 + run * 16;
-}
-
-// In shared memory, odd tokens have their pieces swapped, so that two read from different banks.
-DEVICE int shared_piece_offset(int token, int run, int piece) {
-    return token * SLAB_BYTES + piece_offset(run, piece ^ (token & 1));
-}
-
-DEVICE uint4 packed_piece(const float (&v)[8], float factor) {
-    return make_uint4(
-        pack_f16(v[0] * factor, v[1] * factor), pack_f16(v[2] * factor, v[3] * factor),
-        pack_f16(v[4] * factor, v[5] * factor), pack_f16(v[6] * factor, v[7] * factor));
-}
-
-// Adds the first or second piece of a part, of a lane's two rows of a fragment.
-DEVICE void multiply_piece(float (&sums)[4], const words<8> &upper, const words<8> &lower,
-                           int piece, uint4 x) {
-    const uint32_t *u = upper.at + 4 * piece, *l = lower.at + 4 * piece;
-    const uint32_t first[4] = {u[0], l[0], u[1], l[1]}, second[4] = {u[2], l[2], u[3], l[3]};
-    mma_f16(sums, first, x.x, x.y);
-    mma_f16(sums, second, x.z, x.w);
-}
-
-// Zeros past the end.
-DEVICE void load_piece(const matrix &x, int row, int col, float (&v)[8]) {
-#pragma unroll
-    for (int i = 0; i < 8; i++)
-        v[i] = 0;
-    if (col < x.cols)
-        load_values(x, row, col, v);
-}
-
-// Multiplies a piece by its gains if there are any, and returns its squares from before.
-DEVICE float apply_gains(const matrix &gain, const float (&gains)[8], float (&v)[8]) {
-    float squares = 0;
-    if (gain.rows) {
-#pragma unroll
-        for (int i = 0; i < 8; i++) {
-            squares += v[i] * v[i];
-            v[i] *= gains[i];
-        }
-    }
-    return squares;
-}
-
-DEVICE float peak_of(const float (&v)[8]) {
-    float peak = 0;
-#pragma unroll
-    for (int i = 0; i < 8; i++)
-        peak = fmaxf(peak, fabsf(v[i]));
-    return peak;
+DEVICE const uint8_t *staged_chunk(const staging &s, const uint8_t *source, const uint8_t *slot) {
+    return is_staged<TYPE>(s) ? slot + misalignment<TYPE>(source) : source;
 }
