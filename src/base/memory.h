@@ -3,6 +3,9 @@
 
 #include "base/error.h"
 
+// A loop over fewer values than this is done sooner than other threads wake.
+enum { MANY_VALUES = 1 << 16 };
+
 // Release with free().
 void *allocate(size_t count, size_t size, error *err);
 #define NEW(type, count, err) ((type *)allocate(count, sizeof(type), err))

@@ -125,10 +125,19 @@ void picture_to_values(const picture *p, int colours, float *values) {
         }
 }
 
+static uint8_t level_of(float value) {
+    float level = (value + 1) * 127.5F + 0.5F;
+    return (uint8_t)MIN(MAX(level, 0), 255);
+}
+
 void picture_from_values(picture *p, int colours, const float *values) {
-    for (size_t i = 0; i < pixel_count(p); i++)
-        for (int c = 0; c < colours; c++) {
-            float level = (*values++ + 1) * 127.5F + 0.5F;
-            *(c < 3 ? &p->pixels[3 * i + c] : &p->alpha[i]) = (uint8_t)MIN(MAX(level, 0), 255);
-        }
+    uint8_t *pixels = p->pixels, *alpha = p->alpha;
+    size_t count = pixel_count(p);
+#pragma omp parallel for if (count > MANY_VALUES)
+    for (size_t i = 0; i < count; i++) {
+        for (size_t c = 0; c < 3; c++)
+            pixels[3 * i + c] = level_of(values[i * colours + c]);
+        if (colours == 4)
+            alpha[i] = level_of(values[i * colours + 3]);
+    }
 }

@@ -1,5 +1,6 @@
 #include "image/job.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -203,10 +204,10 @@ void job_begin(job *j, pumice_stage which, int picture_index, int total, error *
 void require_finite(const float *values, size_t count, const char *source, error *err) {
     if (failed(err))
         return;
-    bool is_finite = true;
+    unsigned faults = 0;
     for (size_t i = 0; i < count; i++)
-        is_finite &= isfinite(values[i]) != 0;
-    if (!is_finite)
+        faults |= !(fabsf(values[i]) <= FLT_MAX);
+    if (faults)
         fail(err, "NaN or infinity from %s", source);
 }
 

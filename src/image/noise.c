@@ -35,6 +35,7 @@ static void philox(uint32_t counter[4], uint64_t seed) {
 // Box and Muller's transform, rounded to single precision where stable-diffusion.cpp rounds.
 static void philox_fill(noise_source *source, float *values, size_t count) {
     const float turn = TWO_PI * 0x1p-32F;
+#pragma omp parallel for if (count > MANY_VALUES)
     for (size_t i = 0; i < count; i++) {
         uint32_t words[4] = {source->tensors_drawn, 0, (uint32_t)i, 0};
         philox(words, source->seed);

@@ -145,23 +145,29 @@ stage denoiser_stage(const network *net, const denoiser_form *form, error *err) 
     return checked(s, token_width, "sampling", err);
 }
 
-// Copies a latent into tokens, or back.
+// Copies a latent into tokens, or back. A few tokens at a time stay in the cache on both sides.
 static void transpose_patches(const diffusion_family *family, token_grid grid, const float *from,
                               float *to, bool is_to_tokens) {
-    int patch = family->patch, cells = patch * patch, width = grid.cols * patch;
-    size_t plane = (size_t)grid.rows * (size_t)grid.cols * cells;
-    size_t channel_step = family->is_channel_first ? cells : 1;
-    size_t cell_step = family->is_channel_first ? 1 : family->channels;
-    for (size_t token = 0; token < plane / cells; token++)
-        for (int cell = 0; cell < cells; cell++) {
-            size_t y = token / grid.cols * patch + cell / patch;
-            size_t in_latent = y * width + token % grid.cols * patch + cell % patch;
-            size_t in_tokens = token * cells * family->channels + cell * cell_step;
-            for (int c = 0; c < family->channels;
-                 c++, in_tokens += channel_step, in_latent += plane)
-                to[is_to_tokens ? in_tokens : in_latent] =
-                    from[is_to_tokens ? in_latent : in_tokens];
-        }
+    enum { AT_ONCE = 16 };
+    size_t patch = (size_t)family->patch, cells = patch * patch, width = grid.cols * patch;
+    size_t plane = (size_t)grid.rows * grid.cols * cells, token_width = cells * family->channels;
+    size_t from_step = is_to_tokens ? patch : token_width;
+    size_t to_step = is_to_tokens ? token_width : patch;
+#pragma omp parallel for if (plane * family->channels > MANY_VALUES)
+    for (size_t line = 0; line < (size_t)grid.rows; line++)
+        for (size_t first = 0; first < (size_t)grid.cols; first += AT_ONCE)
+            for (size_t c = 0; c < (size_t)family->channels; c++)
+                for (size_t cell = 0; cell < cells; cell++) {
+                    size_t in_latent = c * plane + (line * patch + cell / patch) * width +
+                                       first * patch + cell % patch;
+                    size_t in_tokens =
+                        (line * grid.cols + first) * token_width +
+                        (family->is_channel_first ? c * cells + cell : cell * family->channels + c);
+                    const float *source = from + (is_to_tokens ? in_latent : in_tokens);
+                    float *target = to + (is_to_tokens ? in_tokens : in_latent);
+                    for (size_t i = 0; i < MIN(grid.cols - first, AT_ONCE); i++)
+                        target[i * to_step] = source[i * from_step];
+                }
 }
 
 static float *room_for(tensor t, arena *pool, error *err) {

@@ -27,11 +27,12 @@ static void convert(latent_layout l, const float *from, float *to, bool is_to_im
         autoencoder_of(l.net)->statistics(l.net, format, mean, deviation);
 
     int size = format.cell_size, image_channels = format.channels / MAX(size * size, 1);
-    size_t in_latent = 0;
-    for (int c = 0; c < format.channels; c++) {
-        float spread = l.scale == 0 ? deviation[c] : 1 / l.scale;
-        int channel = c / (size * size), dy = c / size % size, dx = c % size;
-        for (int y = 0; y < l.height; y++)
+#pragma omp parallel for if ((int64_t)format.channels * l.height * l.width > MANY_VALUES)
+    for (int y = 0; y < l.height; y++)
+        for (int c = 0; c < format.channels; c++) {
+            float spread = l.scale == 0 ? deviation[c] : 1 / l.scale;
+            int channel = c / (size * size), dy = c / size % size, dx = c % size;
+            size_t in_latent = ((size_t)c * l.height + y) * l.width;
             for (int x = 0; x < l.width; x++, in_latent++) {
                 size_t pixel = (size_t)(y * size + dy) * l.width * size + x * size + dx;
                 size_t in_image = pixel * image_channels + channel;
@@ -40,7 +41,7 @@ static void convert(latent_layout l, const float *from, float *to, bool is_to_im
                 else
                     to[in_latent] = (from[in_image] - mean[c]) / spread;
             }
-    }
+        }
     free(mean);
 }
 

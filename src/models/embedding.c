@@ -1,6 +1,7 @@
 #include "models/embedding.h"
 
 #include <math.h>
+#include <string.h>
 
 void embed_timestep(float timestep, int width, float *values) {
     int half = width / 2;
@@ -19,18 +20,29 @@ tensor constant_timestep(graph *g, float timestep, int width) {
     return embedding;
 }
 
+static void fill_angles(float *pairs, double position, int span, double theta) {
+    for (int j = 0; j < span; j += 2) {
+        double angle = position * pow(theta, -(double)j / span);
+        pairs[j] = (float)cos(angle);
+        pairs[j + 1] = (float)sin(angle);
+    }
+}
+
+// Along one axis, most tokens lie where the one before them or above them does.
 static void fill_axis(float *table, int head_size, const token_run *run, int axis, int span,
                       double theta) {
-    for (int j = 0; j < span; j += 2) {
-        double frequency = pow(theta, -(double)j / span);
-        for (int i = 0; i < run->count; i++) {
-            int line = i / run->cols, place = i % run->cols;
-            double position =
-                run->origin[axis] + line * run->down[axis] + place * run->across[axis];
-            float *pair = table + (size_t)i * head_size + j;
-            pair[0] = (float)cos(position * frequency);
-            pair[1] = (float)sin(position * frequency);
-        }
+    for (int i = 0; i < run->count; i++) {
+        int line = i / run->cols, place = i % run->cols;
+        int back = place && run->across[axis] == 0 ? 1
+                   : line && run->down[axis] == 0  ? run->cols
+                                                   : 0;
+        float *pairs = table + (size_t)i * head_size;
+        if (back)
+            memcpy(pairs, pairs - (size_t)back * head_size, (size_t)span * sizeof(float));
+        else
+            fill_angles(pairs,
+                        run->origin[axis] + line * run->down[axis] + place * run->across[axis],
+                        span, theta);
     }
 }
 

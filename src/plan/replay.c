@@ -34,6 +34,7 @@ static void move_bytes(const plan *p, address at, void *bytes, int64_t size, boo
 
 static void copy_rows(char *to, int64_t to_stride, const char *from, int64_t from_stride,
                       int rows) {
+#pragma omp parallel for if (rows > MANY_VALUES)
     for (int row = 0; row < rows; row++)
         memcpy(to + row * to_stride, from + row * from_stride, (size_t)MIN(to_stride, from_stride));
 }

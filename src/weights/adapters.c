@@ -61,7 +61,7 @@ static void copy_rows(builder *b, const term *t, const weight *from, span rows, 
     if (!to || failed(b->err))
         return;
     int faults = 0;
-#pragma omp parallel for reduction(| : faults) if ((int64_t)rows.rows * from->cols > 1 << 16)
+#pragma omp parallel for reduction(| : faults) if ((int64_t)rows.rows * from->cols > MANY_VALUES)
     for (int i = 0; i < rows.rows; i++) {
         int64_t row = rows.first_in_term + i;
         float times = has_strength ? times_of(t, (int)row) : 1;

@@ -167,7 +167,7 @@ static void unpack(weight *w, int64_t count, arena *pool, error *err) {
     uint8_t *halves = arena_allocate(pool, (size_t)count, sizeof(uint16_t), err);
     if (!halves)
         return;
-#pragma omp parallel for if (count > 1 << 16)
+#pragma omp parallel for if (count > MANY_VALUES)
     for (int64_t first = 0; first < count; first += RUN) {
         float values[RUN];
         int64_t length = MIN(RUN, count - first);
