@@ -1,94 +1,16 @@
 #include "device/device.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
 #include "base/host_memory.h"
 #include "base/log.h"
 
-enum { MAX_DEVICES = 32 };
-
 // For the desktop, and for what a driver allocates late, as when work is first submitted.
 #define USUAL_RESERVE (512 * MIB)
 
-// A device's name is its back end's, followed by its index if there can be several.
-static const struct {
-    const char *name;
-    const device_backend *backend;
-} backends[] = {
-#ifdef PUMICE_VULKAN
-    {"vulkan", &vulkan_backend},
-#endif
-    {"cpu", &cpu_backend},
-};
-
-static bool starts_with(const char *text, const char *prefix) {
-    return strncasecmp(text, prefix, strlen(prefix)) == 0;
-}
-
-// A software GPU runs on the same cores as our own CPU kernels, and far slower.
-static int preference(const pumice_device_info *info) {
-    static const char *const kinds[] = {"software GPU", "CPU", "integrated GPU", "discrete GPU"};
-    for (size_t i = 0; i < COUNT(kinds); i++)
-        if (strcmp(info->kind, kinds[i]) == 0)
-            return (int)i;
-    return 0;
-}
-
-static bool is_better(const pumice_device_info *a, const pumice_device_info *b) {
-    if (!b)
-        return true;
-    return preference(a) != preference(b) ? preference(a) > preference(b) : a->memory > b->memory;
-}
-
-size_t device_list(pumice_device_info *devices, size_t capacity) {
-    size_t count = 0;
-    for (size_t i = 0; i < COUNT(backends); i++)
-        count += backends[i].backend->list(devices + count, capacity - count);
-    pumice_device_info *best = NULL;
-    for (size_t i = 0; i < count; i++)
-        best = is_better(&devices[i], best) ? &devices[i] : best;
-    for (size_t i = 0; i < count; i++)
-        devices[i].is_default = &devices[i] == best;
-    return count;
-}
-
-static bool answers_to(const pumice_device_info *info, const char *name) {
-    if (!name || strcasecmp(name, "auto") == 0 || strcasecmp(name, "default") == 0)
-        return true;
-    if (strcasecmp(name, "gpu") == 0)
-        return strcmp(info->kind, "CPU") != 0;
-    return *name && starts_with(info->name, name);
-}
-
-pumice_device_info device_find(const char *name, error *err) {
-    pumice_device_info devices[MAX_DEVICES] = {0};
-    if (failed(err))
-        return devices[0];
-    // Asking for the CPU must work even where a GPU's driver is broken.
-    bool wants_cpu = name && strcasecmp(name, "cpu") == 0;
-    size_t count = wants_cpu ? cpu_backend.list(devices, 1) : device_list(devices, MAX_DEVICES);
-
-    const pumice_device_info *best = NULL;
-    char present[MAX_DEVICES * (sizeof devices[0].name + 2)] = "";
-    for (size_t i = 0; i < count; i++) {
-        if (name && strcasecmp(devices[i].name, name) == 0)
-            return devices[i];
-        if (answers_to(&devices[i], name) && is_better(&devices[i], best))
-            best = &devices[i];
-        size_t length = strlen(present);
-        snprintf(present + length, sizeof present - length, "%s%.15s", i ? ", " : "",
-                 devices[i].name);
-    }
-    if (!best)
-        fail(err, "there is no device '%s'; this machine has %s", name ? name : "auto", present);
-    return best ? *best : devices[0];
-}
-
-// Copies the next item of a comma-separated list, and returns the rest; NULL at its end.
-static const char *next_item(const char *list, char item[static 32]) {
+const char *next_item(const char *list, char item[static 32]) {
     if (!list || !*list)
         return NULL;
     size_t length = strcspn(list, ",");
@@ -102,49 +24,6 @@ bool is_masked(const pumice_device_options *options, const char *feature) {
         if (strcasecmp(item, feature) == 0)
             return true;
     return false;
-}
-
-static void check_names(const pumice_device_options *options, error *err) {
-    bool is_known = !options->tier;
-    for (size_t i = 0; i < COUNT(backends) && !is_known; i++)
-        is_known = backends[i].backend->knows_tier(options->tier);
-    if (!is_known)
-        fail(err, "there is no kernel tier '%s'", options->tier);
-
-    char item[32];
-    for (const char *rest = options->mask; (rest = next_item(rest, item));) {
-        is_known = false;
-        for (size_t i = 0; i < COUNT(backends) && !is_known; i++)
-            is_known = backends[i].backend->knows_feature(item);
-        if (!is_known)
-            fail(err, "there is no device feature '%s' to mask", item);
-    }
-}
-
-static precision precision_named(const char *name, error *err) {
-    static const char *const names[] = {"auto", "exact", "fast"};
-    for (size_t i = 0; i < COUNT(names); i++)
-        if (!name || strcasecmp(name, names[i]) == 0)
-            return (precision)i;
-    fail(err, "there is no precision '%s'; there are auto, exact and fast", name);
-    return PRECISION_AUTO;
-}
-
-device *device_open(const char *name, const pumice_device_options *options, error *err) {
-    check_names(options, err);
-    precision wanted = precision_named(options->precision, err);
-    pumice_device_info info = device_find(name, err);
-    for (size_t i = 0; i < COUNT(backends) && !failed(err); i++) {
-        if (!starts_with(info.name, backends[i].name))
-            continue;
-        size_t index = strtoul(info.name + strlen(backends[i].name), NULL, 10);
-        device *dev = backends[i].backend->open(index, options, err);
-        error_prefix(err, "opening %s (%s)", info.name, info.description);
-        if (dev)
-            dev->precision = wanted;
-        return dev;
-    }
-    return NULL;
 }
 
 void device_close(device *dev) {

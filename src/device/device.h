@@ -99,9 +99,13 @@ typedef struct device_backend {
     // May be NULL. Gives `line` the facts that a report of a fault should hold, one at a time.
     void (*describe)(device *dev, void (*line)(const char *name, const char *value, void *context),
                      void *context);
+
+    // May be NULL. Why `list` has found no device.
+    const char *(*absence)(void);
 } device_backend;
 
-extern const device_backend cpu_backend, vulkan_backend;
+// Of cuda_loader, only `list`, `open`, `absence` and the two that know names are there.
+extern const device_backend cpu_backend, vulkan_backend, cuda_loader;
 
 // All devices of all back ends, with the best one marked.
 size_t device_list(pumice_device_info *devices, size_t capacity);
@@ -155,6 +159,9 @@ void device_discard(device *dev, program *steps);
 // For back ends: adds to an error for want of memory, once, how much was wanted and how much is
 // free. `wanted` is 0 if only the driver knows.
 void device_explain(device *dev, int64_t wanted, error *err);
+
+// Copies the next item of a comma-separated list, and returns the rest; NULL at its end.
+const char *next_item(const char *list, char item[static 32]);
 
 // For back ends: whether options->mask names `feature`.
 bool is_masked(const pumice_device_options *options, const char *feature);

@@ -25,9 +25,26 @@ foreach(source ${kernel_sources})
                 "${source}" -o "${fatbin}"
         COMMENT "Compiling the kernels of ${name}.cu" COMMAND_EXPAND_LISTS VERBATIM)
     add_custom_target(cuda_${name} DEPENDS "${fatbin}")
+    list(APPEND kernel_targets cuda_${name})
+    list(APPEND fatbins "${fatbin}")
+    string(APPEND images "IMAGE(${name}, \"${fatbin}\");\n")
+    string(APPEND rows "    {\"${name}\", ${name}_image},\n")
 endforeach()
 
 file(GLOB host_sources CONFIGURE_DEPENDS "${cuda_folder}/*.c")
 add_library(cuda_host OBJECT ${host_sources})
-target_link_libraries(cuda_host PUBLIC pumice_weights)
+target_link_libraries(cuda_host PUBLIC pumice_device)
+set_target_properties(cuda_host PROPERTIES C_VISIBILITY_PRESET hidden)
 target_include_directories(cuda_host SYSTEM PUBLIC ${CUDAToolkit_INCLUDE_DIRS})
+target_link_options(cuda_host PUBLIC LINKER:--no-undefined,--exclude-libs,ALL)
+
+configure_file("${cuda_folder}/kernel_files.c.in" "${cuda_generated}/kernel_files.c" @ONLY)
+set_source_files_properties("${cuda_generated}/kernel_files.c" PROPERTIES OBJECT_DEPENDS "${fatbins}")
+add_library(pumice_cuda_module MODULE "${cuda_generated}/kernel_files.c")
+add_dependencies(pumice_cuda_module ${kernel_targets})
+target_link_libraries(pumice_cuda_module PRIVATE cuda_host CUDA::cuda_driver)
+# The toolkit's libcuda is only for linking, so no path to it is kept.
+set_target_properties(pumice_cuda_module PROPERTIES OUTPUT_NAME pumice-cuda SKIP_BUILD_RPATH ON
+    LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
+install(TARGETS pumice_cuda_module LIBRARY DESTINATION "${CMAKE_INSTALL_LIBDIR}/pumice"
+    COMPONENT cuda)

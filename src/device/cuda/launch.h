@@ -2,21 +2,8 @@
 #pragma once
 
 #include "base/error.h"
+#include "device/cuda/features.h"
 #include "device/cuda/kernels/parameters.h"
-
-// Each can be masked, by its name in abilities.c.
-enum {
-    CAN_HOPPER = 1 << 0,  // exactly sm_90: the *_hopper.cu files, with wgmma and tensor maps
-    CAN_CLUSTER = 1 << 1, // sm_90 and later
-    CAN_FP8 = 1 << 2,     // sm_89 and later
-    CAN_CUBLAS = 1 << 3,
-    // The rest say how programs run, and are nothing to a kernel.
-    CAN_GRAPHS = 1 << 4,
-    CAN_BRANCHES = 1 << 5,
-    CAN_DEPENDENT_LAUNCH = 1 << 6,
-    CAN_COPY_STREAM = 1 << 7,
-    CAN_MAILBOX = 1 << 8,
-};
 
 typedef struct {
     unsigned features;

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "device/host_copy.h"
 #include "device/vulkan/gpu.h"
 
 // Also the most that is copied before asking whether to stop.
@@ -39,18 +40,6 @@ void copies_forget(gpu *g, const gpu_buffer *b) {
             c->writes[kept++] = c->writes[i];
     c->write_count = kept;
     c->early_lane = NULL;
-}
-
-// One thread cannot fault in a mapped file, or even copy it, as fast as the bus takes it.
-static void copy_in_parallel(uint8_t *to, const uint8_t *from, int64_t size) {
-    const int64_t share = MIB / 2;
-    if (size <= 2 * share) {
-        memcpy(to, from, (size_t)size);
-        return;
-    }
-#pragma omp parallel for schedule(dynamic)
-    for (int64_t done = 0; done < size; done += share)
-        memcpy(to + done, from + done, (size_t)MIN(share, size - done));
 }
 
 // `exchange` flushes or invalidates the host's caches.

@@ -1,23 +1,9 @@
 // A device's facts, for a report of a fault.
-#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
+#include "device/report.h"
 #include "device/vulkan/gpu.h"
-
-typedef struct {
-    void (*line)(const char *name, const char *value, void *context);
-    void *context;
-} report;
-
-PRINTF_LIKE(3) static void say(const report *r, const char *name, const char *format, ...) {
-    char value[640];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(value, sizeof value, format, arguments);
-    va_end(arguments);
-    r->line(name, value, r->context);
-}
 
 static void describe_driver(const abilities *a, const report *r) {
     VkPhysicalDeviceDriverProperties driver = {

@@ -2,6 +2,7 @@
 // first runs, since only then is it known how much work the device does in a submission's time.
 #pragma once
 
+#include "device/footprint.h"
 #include "device/vulkan/gpu.h"
 
 #define FETCH_UNIT MIB
@@ -63,10 +64,6 @@ typedef struct {
     uint64_t release_count; // the device's at that run: any release may have freed habit.buffer
 } gpu_program;
 
-static inline int64_t fetch_bytes(const fetch_step *f) {
-    return f->out.rows * f->out.stride;
-}
-
 // The units of a task that lie between two cursors.
 typedef struct {
     int64_t first, count;
@@ -84,22 +81,8 @@ static inline size_t tasks_before(cursor end) {
     return end.task + (end.unit > 0);
 }
 
-// The memory that some steps touch.
-enum { MAX_SPANS = 64 + MAX_STEP_MATRICES };
-
-typedef struct {
-    int count;
-    struct {
-        address start, end;
-        bool is_written;
-    } spans[MAX_SPANS];
-} footprint;
-
 // tasks.c
 
-void footprint_add(footprint *f, step *s);
-// Whether one writes what the other touches.
-bool footprint_meets(const footprint *f, step *s);
 void tasks_arrange(gpu *g, gpu_program *p, error *err);
 
 // pace.c

@@ -27,7 +27,7 @@ template <typename T> DEVICE T *shared_as(int offset = 0) {
 }
 
 template <typename T = uint8_t> DEVICE T *row_at(const matrix &m, int64_t row) {
-    return (T *)(m.at + row * m.stride);
+    return global_as<T>(m.at + row * m.stride);
 }
 
 // For a matrix whose one row may serve all.

@@ -22,8 +22,13 @@ DEVICE uint32_t shared_address(const void *in_shared) {
     return (uint32_t)__cvta_generic_to_shared(in_shared);
 }
 
+template <typename T = uint8_t> DEVICE T *global_as(uint64_t address) {
+    return (T *)__cvta_global_to_generic(address);
+}
+
 // A kernel may start while the one before it still runs. So a thread calls this before it writes
 // global memory or reads any that is not constant, and at least one thread of each launch does.
+// The loads of __ldg and __restrict__ could be moved before it, so no kernel uses them.
 DEVICE void await_inputs() {
 #if __CUDA_ARCH__ >= 900
     asm volatile("griddepcontrol.wait;" ::: "memory");
@@ -42,10 +47,10 @@ DEVICE void prefetch_l2(const void *global) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(global)));
 }
 
-// For bytes that are read once and that no running kernel writes.
+// For bytes that are read once.
 DEVICE uint4 load_streaming(const uint4 *global) {
     uint4 v;
-    asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+    asm volatile("ld.global.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
                  : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
                  : "l"(__cvta_generic_to_global(global)));
     return v;
