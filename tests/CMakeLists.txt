@@ -53,3 +53,8 @@ endif()
 if(PUMICE_VULKAN)
     add_subdirectory(shim)
 endif()
+
+# Its fibers are written for one processor, and its checks for one compiler.
+if(TARGET cuda_host AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64 AND CMAKE_C_COMPILER_ID STREQUAL GNU)
+    add_subdirectory(cuda)
+endif()

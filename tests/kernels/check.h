@@ -72,8 +72,10 @@ static inline bool is_cpu(const check *t) {
     return strcmp(t->dev->info.kind, "CPU") == 0;
 }
 
+// The emulator of CUDA compiles nothing, so it can take every case unless it is to be brief.
 static inline bool is_software_gpu(const check *t) {
-    return strcmp(t->dev->info.kind, "software GPU") == 0;
+    return strcmp(t->dev->info.kind, "software GPU") == 0 ||
+           (strstr(t->dev->info.description, "software GPU") && (t->is_brief || t->is_timing));
 }
 
 // samples.c
