@@ -6,7 +6,7 @@
 #include <strings.h>
 
 #include "base/log.h"
-#include "device/cuda/features.h"
+#include "device/cuda/feature_names.h"
 #include "device/cuda/module.h"
 
 static const device_backend *loaded;

@@ -23,7 +23,7 @@ foreach(source ${kernel_sources})
     get_filename_component(name "${source}" NAME_WE)
     add_library(emulated_${name} MODULE "${source}")
     set_target_properties(emulated_${name} PROPERTIES PREFIX "" CXX_VISIBILITY_PRESET hidden)
-    target_compile_options(emulated_${name} PRIVATE -O1 -fpermissive -fno-strict-aliasing -fwrapv
+    target_compile_options(emulated_${name} PRIVATE -xc++ -O1 -fpermissive -fno-strict-aliasing -fwrapv
         -fno-exceptions -Wno-unknown-pragmas -Wno-sign-compare -Wno-maybe-uninitialized
         -fsanitize=thread,alignment -fno-sanitize-recover=alignment
         --param=tsan-instrument-func-entry-exit=0)

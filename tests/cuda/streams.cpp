@@ -53,6 +53,15 @@ std::set<CUstream> streams;
 std::set<CUevent> events;
 uint32_t launch_count;
 
+// The kernel that a launch may overlap: the one before it on its stream, with no wait between.
+node *kernel_before(const node &n) {
+    if (n.after.size() != 1)
+        return nullptr;
+    return n.after[0]->is_kernel ? n.after[0].get()
+           : n.after[0]->work    ? nullptr
+                                 : kernel_before(*n.after[0]);
+}
+
 // Does all that `goal` comes after, taking any of the ways back first.
 void complete(const node_link &goal, bool is_lost = false) {
     std::vector<node_link> path = {goal};
@@ -90,15 +99,6 @@ node_link enqueue(CUstream stream, std::function<void(node &)> work) {
     if (stream->capture)
         stream->capture->nodes.push_back(made);
     return made;
-}
-
-// The kernel that a launch may overlap: the one before it on its stream, with no wait between.
-node *kernel_before(const node &n) {
-    if (n.after.size() != 1)
-        return nullptr;
-    return n.after[0]->is_kernel ? n.after[0].get()
-           : n.after[0]->work    ? nullptr
-                                 : kernel_before(*n.after[0]);
 }
 
 void collect(const node_link &last, std::set<node *> &reached) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "device/cuda/features.h"
+#include "device/cuda/feature_names.h"
 #include "device/cuda/kernels/parameters.h"
 
 typedef struct {
