@@ -149,7 +149,8 @@ device *device_open(const char *name, const pumice_device_options *options, erro
     if (failed(err))
         return NULL;
     const backend_row *row = backend_named_in(info.name);
-    device *dev = row->backend->open(strtoul(info.name + strlen(row->name), NULL, 10), options, err);
+    device *dev =
+        row->backend->open(strtoul(info.name + strlen(row->name), NULL, 10), options, err);
     error_prefix(err, "opening %s (%s)", info.name, info.description);
     if (dev)
         dev->precision = wanted;

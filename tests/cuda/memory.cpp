@@ -77,7 +77,8 @@ void check_shared(uint32_t address, size_t bytes, const char *doing) {
               running->shared_bytes);
 }
 
-void check_race(touch earlier, unsigned bytes, uint32_t address, bool is_written, bool was_written) {
+void check_race(touch earlier, unsigned bytes, uint32_t address, bool is_written,
+                bool was_written) {
     unsigned thread = current->at.thread.x;
     uint64_t seen = earlier.thread / 32 == thread / 32 ? current->seen_in_warp : current->seen;
     if (earlier.moment >= seen && earlier.bytes & bytes && earlier.thread != thread)

@@ -27,12 +27,18 @@ static const char *text_of(CUresult result) {
 
 static bool breaks_context(CUresult result) {
     static const CUresult lasting[] = {
-        CUDA_ERROR_ECC_UNCORRECTABLE,     CUDA_ERROR_ILLEGAL_ADDRESS,
-        CUDA_ERROR_LAUNCH_TIMEOUT,        CUDA_ERROR_CONTEXT_IS_DESTROYED,
-        CUDA_ERROR_ASSERT,                CUDA_ERROR_HARDWARE_STACK_ERROR,
-        CUDA_ERROR_ILLEGAL_INSTRUCTION,   CUDA_ERROR_MISALIGNED_ADDRESS,
-        CUDA_ERROR_INVALID_ADDRESS_SPACE, CUDA_ERROR_INVALID_PC,
-        CUDA_ERROR_LAUNCH_FAILED,         CUDA_ERROR_UNKNOWN,
+        CUDA_ERROR_ECC_UNCORRECTABLE,
+        CUDA_ERROR_ILLEGAL_ADDRESS,
+        CUDA_ERROR_LAUNCH_TIMEOUT,
+        CUDA_ERROR_CONTEXT_IS_DESTROYED,
+        CUDA_ERROR_ASSERT,
+        CUDA_ERROR_HARDWARE_STACK_ERROR,
+        CUDA_ERROR_ILLEGAL_INSTRUCTION,
+        CUDA_ERROR_MISALIGNED_ADDRESS,
+        CUDA_ERROR_INVALID_ADDRESS_SPACE,
+        CUDA_ERROR_INVALID_PC,
+        CUDA_ERROR_LAUNCH_FAILED,
+        CUDA_ERROR_UNKNOWN,
     };
     for (size_t i = 0; i < COUNT(lasting); i++)
         if (result == lasting[i])
@@ -51,7 +57,8 @@ bool card_check(card *c, CUresult result, const char *doing, error *err) {
 
 static abilities abilities_of(CUdevice handle, const pumice_device_options *options) {
     abilities a = {
-        CAN_CUBLAS | CAN_GRAPHS | CAN_BRANCHES | CAN_COPY_STREAM | CAN_MAILBOX | CAN_READ_EARLY,
+        CAN_CUBLAS | CAN_GRAPHS | CAN_BRANCHES | CAN_COPY_STREAM | CAN_MAILBOX | CAN_READ_EARLY |
+            CAN_KEEP_OPERANDS,
         10 * card_attribute(handle, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
             card_attribute(handle, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
         card_attribute(handle, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
@@ -125,11 +132,12 @@ void card_identify(card *c, size_t index, const pumice_device_options *options, 
     c->base.info = info_of(c->handle, (int)index, a);
     c->base.largest_buffer = (int64_t)c->base.info.memory;
     c->base.narrow_type = TYPE_BF16;
+    c->base.gains_from_kept_operands = a->features & CAN_KEEP_OPERANDS;
     c->base.shares_host_memory = card_attribute(c->handle, CU_DEVICE_ATTRIBUTE_INTEGRATED);
     if (options->cache_folder)
-        c->base.cache_stem = arena_format(
-            &c->texts, err, "%s/%s-cuda-sm%d-%d-%d-%x", options->cache_folder, PUMICE_VERSION,
-            a->architecture, a->multiprocessors, driver_version(), a->features);
+        c->base.cache_stem = arena_format(&c->texts, err, "%s/%s-cuda-sm%d-%d-%d-%x",
+                                          options->cache_folder, PUMICE_VERSION, a->architecture,
+                                          a->multiprocessors, driver_version(), a->features);
 }
 
 void card_describe(device *dev, void (*line)(const char *name, const char *value, void *context),
@@ -145,7 +153,8 @@ void card_describe(device *dev, void (*line)(const char *name, const char *value
     char list[256] = "";
     for (size_t i = 0; i < COUNT(cuda_features); i++)
         if (a->features & cuda_features[i].features)
-            snprintf(list + strlen(list), sizeof list - strlen(list), ", %s", cuda_features[i].name);
+            snprintf(list + strlen(list), sizeof list - strlen(list), ", %s",
+                     cuda_features[i].name);
     say(&r, "features", "%s", *list ? list + 2 : "none");
     say(&r, "held", "%.0f MiB by the context, %.0f by the driver, %.0f in buffers",
         in_mib(c->context_bytes), in_mib(c->driver_bytes), in_mib(c->buffer_bytes));

@@ -57,9 +57,9 @@ static void start_card(card *c, error *err) {
     }
     // The host sleeps through all but a run's last segment.
     for (size_t i = 0; i < COUNT(c->milestones); i++)
-        (void)TRY(c,
-                  cuEventCreate(&c->milestones[i], CU_EVENT_DISABLE_TIMING | CU_EVENT_BLOCKING_SYNC),
-                  "starting", err);
+        (void)TRY(
+            c, cuEventCreate(&c->milestones[i], CU_EVENT_DISABLE_TIMING | CU_EVENT_BLOCKING_SYNC),
+            "starting", err);
     copies_open(c, err);
     size_t counters = (size_t)BRANCH_LANES * MAX_COUNTERS;
     c->counters = card_allocate(c, (int64_t)(counters * sizeof(uint32_t)), err);
@@ -158,8 +158,8 @@ static void discard(device *dev, program *steps) {
 static const kernel *kernel_at(const device *dev, size_t index, bool *is_usable) {
     static const cuda_kernel own[] = {{.base = {.name = "fetch", .op = OP_FETCH}},
                                       {.base.name = NULL}};
-    static const cuda_kernel *const parts[] = {cuda_product_kernels, cuda_attention_kernels,
-                                               cuda_token_kernels, own};
+    static const cuda_kernel *const parts[] = {cuda_token_kernels, cuda_product_kernels,
+                                               cuda_attention_kernels, own};
     *is_usable = false;
     for (size_t i = 0; i < COUNT(parts); i++) {
         for (const cuda_kernel *row = parts[i]; row->base.name; row++) {

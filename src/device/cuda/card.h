@@ -1,4 +1,5 @@
-// An open CUDA device. Every function here but those of abilities.c needs its context to be current.
+// An open CUDA device. Every function here but those of abilities.c needs its context to be
+// current.
 #pragma once
 
 #include <cuda.h>
@@ -32,10 +33,10 @@ typedef struct {
     card_buffer *staging;
     CUevent left[STAGING_PARTS]; // the device has left that part
     int part;
-    int64_t used;    // of that part
-    CUstream user;   // of that part
-    delivery mail;   // small writes that wait for one launch to make them all
-    span early;      // what the last run has read in advance
+    int64_t used;  // of that part
+    CUstream user; // of that part
+    delivery mail; // small writes that wait for one launch to make them all
+    span early;    // what the last run has read in advance
     const uint8_t *early_bytes;
     span *habit; // of the program that has just run: the read that follows it
 } copy_state;

@@ -139,7 +139,8 @@ void card_write(card *c, buffer *to, int64_t offset, const void *bytes, int64_t 
         if (pinned) // no run is in it, since runs end before they return
             copy_in_parallel(pinned + offset + done, rest, piece);
         else
-            piece = send(c, (span){whole.at + (address)done, piece}, rest, c->lanes[MAIN_LANE], err);
+            piece =
+                send(c, (span){whole.at + (address)done, piece}, rest, c->lanes[MAIN_LANE], err);
         if (size > MIB)
             device_is_stopped(&c->base, err);
     }

@@ -13,6 +13,7 @@ enum {
     CAN_COPY_STREAM = 1 << 7,
     CAN_MAILBOX = 1 << 8,
     CAN_READ_EARLY = 1 << 9,
+    CAN_KEEP_OPERANDS = 1 << 10,
 };
 
 typedef struct {
@@ -31,6 +32,7 @@ static const feature_set cuda_features[] = {
     {"transfer-queue", CAN_COPY_STREAM},
     {"mailbox", CAN_MAILBOX},
     {"early-read", CAN_READ_EARLY},
+    {"kept-operands", CAN_KEEP_OPERANDS},
 };
 
 // Each with what it leaves out.

@@ -60,7 +60,8 @@ static void include(progress *to, const progress *more) {
 }
 
 // Adds to `needed` the tasks before `index` that it must follow.
-static void find_needs(const card_program *p, const task_facts *facts, int index, progress *needed) {
+static void find_needs(const card_program *p, const task_facts *facts, int index,
+                       progress *needed) {
     for (int i = index - 1; i >= 0; i--)
         if (i > needed->last[p->tasks[i].lane] &&
             (footprints_meet(&facts[i].touched, &facts[index].touched) ||
@@ -90,8 +91,8 @@ static int lane_for(const card *c, const card_program *p, const step *s, const p
 }
 
 // All tasks before `first` have ended when this one starts.
-static void place(card *c, card_program *p, task_facts *facts, int index, int first, progress *tails,
-                  error *err) {
+static void place(card *c, card_program *p, task_facts *facts, int index, int first,
+                  progress *tails, error *err) {
     task *t = &p->tasks[index];
     progress needed, known;
     for (int lane = 0; lane < LANES; lane++)

@@ -23,6 +23,7 @@ DEVICE uint32_t shared_address(const void *in_shared) {
 }
 
 template <typename T = uint8_t> DEVICE T *global_as(uint64_t address) {
+    asm("" : "+l"(address)); // or nvcc 13.0 compiles for ever
     return (T *)__cvta_global_to_generic(address);
 }
 
