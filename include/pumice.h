@@ -498,10 +498,24 @@ typedef struct {
     uint64_t reserved[8];
 } pumice_sampling;
 
+// What a request comes to before the model runs.
+typedef struct {
+    const char *text; // with the names of its control tokens
+    const int32_t *tokens;
+    int token_count;
+    int history_tokens;        // the first ones, with which the chat's next prompt should start too
+    int context;               // the model's; a reply needs a prompt that is shorter
+    const char *chat_template; // the Jinja that made it; NULL without messages
+} pumice_prompt;
+
+typedef enum { PUMICE_MAY_CALL, PUMICE_MUST_CALL } pumice_tool_choice;
+
+enum { PUMICE_MAX_SCHEMA_BYTES = 1 << 20, PUMICE_MAX_ALTERNATIVES = 20 };
+
 typedef struct {
     // JSON in the shapes of OpenAI's chat completions. The name of a control token stays text.
     const char *messages;
-    const char *tools;              // may be NULL
+    const char *tools;              // may be NULL; the arguments of a "strict" one are always valid
     const char *template_arguments; // NULL, or an object such as {"enable_thinking": false}
     // In place of those three, text to be continued. It may name control tokens.
     const char *prompt;
@@ -513,16 +527,41 @@ typedef struct {
     bool ignores_end;                  // forbids the tokens that end a reply
     pumice_stop_function *should_stop; // asked while the prompt is evaluated; may be NULL
     void *stop_context;
-    uint64_t reserved[16];
+
+    // These shape the prompt, as the first four do.
+    const int32_t *tokens; // in place of `prompt`
+    int token_count;
+    pumice_tool_choice tool_choice;
+    const char *only_tool; // NULL, or the name of the one that must be called
+    // NULL, or a JSON Schema that the answer satisfies, unless it is cut short; "{}" is any JSON.
+    // The model may reason first. A keyword that cannot be held is an error.
+    const char *schema;
+    bool continues_message; // a last message of the assistant's is the start of the reply
+    bool omits_begin;       // `prompt` gets no BOS
+    bool is_literal;        // `prompt` names no control tokens
+
+    bool calls_once;         // the first call ends the reply
+    bool scores_tokens;      // gives each its log probability, as `alternatives` does too
+    int alternatives;        // how many of the likeliest tokens to report for each
+    pumice_prompt *prepared; // NULL, or what stands for all the fields that shape the prompt
+    // Above 0, pumice_reply_advance evaluates the prompt, for about so long at a time, so that
+    // other replies go on meanwhile. `stop_context` must last until that is done.
+    double slice_seconds;
+    uint64_t reserved[8];
 } pumice_reply_request;
 
 // The sampling that the model's file recommends, else llama.cpp's, with a random seed and no limit.
 // `model` may be NULL.
 pumice_reply_request pumice_reply_defaults(const pumice_language_model *model);
 
-// Of the request's prompt, which is checked on the way. It loads no weights.
-int pumice_count_tokens(pumice_language_model *model, const pumice_reply_request *request,
-                        pumice_error *err);
+// These three load no weights, and any thread may call them at any time while the model is open.
+// The first checks and tokenizes a request, or given `tokens`, turns them into text. The last
+// returns a token's bytes, which may be part of a character, and last as long as the model.
+pumice_prompt *pumice_prompt_create(pumice_language_model *model,
+                                    const pumice_reply_request *request, pumice_error *err);
+void pumice_prompt_free(pumice_prompt *prompt); // replies to it may go on
+const char *pumice_token_text(pumice_language_model *model, int32_t token, size_t *length,
+                              pumice_error *err);
 
 typedef enum {
     PUMICE_REPLY_GOING,
@@ -538,6 +577,18 @@ typedef struct {
     const char *arguments; // a JSON object
 } pumice_tool_call;
 
+// Probabilities are the model's own, before any stage of the sampling or a schema.
+typedef struct {
+    int32_t token;
+    float log_probability;
+} pumice_token_chance;
+
+typedef struct {
+    int32_t token;
+    float log_probability; // 0 unless the request scores tokens
+    bool is_answer;        // it is no reasoning, call or end
+} pumice_reply_token;
+
 // Its parts only ever grow, by whole characters and whole calls, so a reader that streams remembers
 // how much it has seen. They may move as they grow.
 typedef struct {
@@ -552,17 +603,26 @@ typedef struct {
     int generated_tokens;      // with the one that ended the reply
     double prompt_seconds;     // which give the first token too
     double generation_seconds; // of the others
+
+    int unread_tokens;                // those of the prompt that wait for their slice
+    int reasoning_tokens;             // among the generated ones
+    const pumice_reply_token *tokens; // the generated ones
+    // The request's number for each of them, the likeliest first; -1 fills up too short a list.
+    const pumice_token_chance *alternatives;
+    const char *stop;            // the stop text that ended it, or NULL
+    const pumice_error *failure; // why it is PUMICE_REPLY_FAILED
 } pumice_reply;
 
-// Evaluates the prompt and draws the first token. The reply belongs to the conversation, and lasts
-// until its next one. The request need not last.
+// Evaluates the prompt and draws the first token, unless the request has slices. The reply belongs
+// to the conversation, and lasts until its next one. The request need not last.
 const pumice_reply *pumice_reply_begin(pumice_conversation *conversation,
                                        const pumice_reply_request *request, pumice_error *err);
 
 enum { PUMICE_MAX_CONVERSATIONS = 64 };
 
-// Adds a token to each of these conversations' replies that is still going, in one batch. They are
-// with one model. To stop a reply, leave it out.
+// Adds a token to each of these conversations' replies that is still going, in one batch, or
+// evaluates a slice of its prompt. They are with one model. To stop a reply, leave it out. One that
+// fails does not stop the others; `err` gets the first failure.
 void pumice_reply_advance(pumice_conversation *const *conversations, int count, pumice_error *err);
 
 typedef struct {

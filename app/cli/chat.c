@@ -209,7 +209,7 @@ static void prepare_to_wait(chat *c, pumice_error *err) {
     add_text(c, "user", "Hello", err);
     char *messages = must_have(json_dumps(c->history, JSON_COMPACT), err);
     c->request.messages = messages;
-    pumice_count_tokens(c->model, &c->request, err);
+    pumice_prompt_free(pumice_prompt_create(c->model, &c->request, err));
     free(messages);
     clear_history(c, err);
     pumice_language_model_load(c->model, err);

@@ -5,6 +5,7 @@
 
 #include "base/log.h"
 #include "device/cpu/host.h"
+#include "models/language.h"
 #include "models/model.h"
 
 pumice_language_options pumice_language_defaults(void) {
@@ -37,8 +38,10 @@ static const char *main_type(const network *net) {
 
 static void describe_file(pumice_language_model *model, error *err) {
     language_settings settings = language_settings_of(model->net, err);
-    if (failed(err))
+    const weight *embeddings = failed(err) ? NULL : token_embeddings(model->net, err);
+    if (!embeddings)
         return;
+    model->vocabulary = embeddings->rows;
     const pumice_file_info *contents = checkpoint_contents(model->file);
     model->facts = (pumice_language_facts){
         .architecture = settings.architecture,
@@ -71,6 +74,7 @@ pumice_language_model *pumice_language_model_open(const pumice_language_options 
     pumice_language_model *model = NEW(pumice_language_model, 1, err);
     if (!model)
         return NULL;
+    pthread_mutex_init(&model->text_lock, NULL);
     read_options(model, options, err);
     model->file = checkpoint_open(options->path, err);
     model->net = checkpoint_language_model(model->file, err);
@@ -92,7 +96,9 @@ void pumice_language_model_close(pumice_language_model *model) {
     sequence_free(model->bench_sequence);
     session_close(model->session);
     chat_template_close(model->chat_template);
+    token_index_free(model->index);
     tokenizer_close(model->tokenizer);
+    pthread_mutex_destroy(&model->text_lock);
     placement_close(&model->devices);
     checkpoint_close(model->file);
     free(model->logits.items);
@@ -106,9 +112,24 @@ session *language_session(pumice_language_model *model, error *err) {
 }
 
 const tokenizer *language_tokenizer(pumice_language_model *model, error *err) {
-    if (!failed(err) && !model->tokenizer)
+    if (failed(err))
+        return NULL;
+    pthread_mutex_lock(&model->text_lock);
+    if (!model->tokenizer)
         model->tokenizer = tokenizer_open_language(model->net, err);
+    pthread_mutex_unlock(&model->text_lock);
     return failed(err) ? NULL : model->tokenizer;
+}
+
+const chat_template *language_template(pumice_language_model *model, error *err) {
+    const tokenizer *t = language_tokenizer(model, err);
+    if (!t)
+        return NULL;
+    pthread_mutex_lock(&model->text_lock);
+    if (!model->chat_template)
+        model->chat_template = chat_template_open(t, NULL, err);
+    pthread_mutex_unlock(&model->text_lock);
+    return failed(err) ? NULL : model->chat_template;
 }
 
 void language_watch(pumice_language_model *model, pumice_stop_function *should_stop,

@@ -5,12 +5,14 @@
 
 #include "base/clock.h"
 #include "engine/language_model.h"
-#include "text/reply.h"
 
 struct pumice_conversation {
     pumice_language_model *model;
-    sequence *sequence; // made with the first reply
+    sequence *sequence;           // made with the first reply
+    pumice_reply_request request; // of which only the slices and the stop function are used
+    pumice_prompt *prompt;
     reply *reply;
+    error failure;
     int32_t drawn; // the token that is evaluated next
     pumice_reply shown;
 };
@@ -51,60 +53,9 @@ void pumice_conversation_free(pumice_conversation *conversation) {
     if (!conversation)
         return;
     reply_free(conversation->reply);
+    pumice_prompt_free(conversation->prompt);
     sequence_free(conversation->sequence);
     free(conversation);
-}
-
-typedef struct {
-    text_prompt prompt;
-    json *tools; // to which the prompt refers
-} prepared_request;
-
-static json *parse_field(const char *name, const char *text, error *err) {
-    if (!text || failed(err))
-        return NULL;
-    json *value = json_parse(text, strlen(text), err);
-    error_prefix(err, "%s", name);
-    return value;
-}
-
-static prepared_request prepare(pumice_language_model *model, const pumice_reply_request *request,
-                                error *err) {
-    prepared_request made = {0};
-    const tokenizer *t = language_tokenizer(model, err);
-    if (!request->messages == !request->prompt)
-        fail(err, "a request must have either messages or a prompt");
-    if (request->prompt && (request->tools || request->template_arguments))
-        fail(err, "a raw prompt has no place for tools or a template's arguments");
-    if (failed(err))
-        return made;
-    if (request->prompt) {
-        made.prompt = prompt_from_text(t, span_of(request->prompt), err);
-        return made;
-    }
-    if (!model->chat_template)
-        model->chat_template = chat_template_open(t, NULL, err);
-    json *messages = parse_field("the messages", request->messages, err);
-    json *arguments = parse_field("the template's arguments", request->template_arguments, err);
-    made.tools = parse_field("the tools", request->tools, err);
-    made.prompt = prompt_from_chat(
-        model->chat_template, (chat_request){messages, made.tools, .arguments = arguments}, err);
-    json_free(arguments);
-    json_free(messages);
-    return made;
-}
-
-static void prepared_free(prepared_request *made) {
-    prompt_free(&made->prompt);
-    json_free(made->tools);
-}
-
-int pumice_count_tokens(pumice_language_model *model, const pumice_reply_request *request,
-                        error *err) {
-    prepared_request made = prepare(model, request, err);
-    int count = made.prompt.count;
-    prepared_free(&made);
-    return count;
 }
 
 static float *logits_for(pumice_language_model *model, int rows, error *err) {
@@ -113,7 +64,7 @@ static float *logits_for(pumice_language_model *model, int rows, error *err) {
     return failed(err) ? NULL : model->logits.items;
 }
 
-static void draw_token(pumice_conversation *c, float *logits, error *err) {
+static void show(pumice_conversation *c) {
     static const pumice_reply_end ends[] = {
         [REPLY_GOING] = PUMICE_REPLY_GOING,
         [REPLY_STOPPED] = PUMICE_REPLY_STOPPED,
@@ -121,10 +72,9 @@ static void draw_token(pumice_conversation *c, float *logits, error *err) {
         [REPLY_REACHED_LIMIT] = PUMICE_REPLY_REACHED_LIMIT,
         [REPLY_FILLED_CONTEXT] = PUMICE_REPLY_FILLED_CONTEXT,
     };
-    c->drawn = reply_next(c->reply, logits, err);
     reply_state state = reply_so_far(c->reply);
     c->shown = (pumice_reply){
-        .end = failed(err) ? PUMICE_REPLY_FAILED : ends[state.end],
+        .end = failed(&c->failure) ? PUMICE_REPLY_FAILED : ends[state.end],
         .reasoning = state.parts.reasoning.bytes,
         .reasoning_length = state.parts.reasoning.length,
         .answer = state.parts.answer.bytes,
@@ -136,70 +86,141 @@ static void draw_token(pumice_conversation *c, float *logits, error *err) {
         .generated_tokens = state.generated_tokens,
         .prompt_seconds = c->shown.prompt_seconds,
         .generation_seconds = c->shown.generation_seconds,
+        .unread_tokens = state.unread_tokens,
+        .reasoning_tokens = state.reasoning_tokens,
+        .tokens = state.tokens,
+        .alternatives = state.alternatives,
+        .stop = state.parts.stop,
+        .failure = &c->failure,
     };
 }
 
-static void start_reply(pumice_conversation *c, const text_prompt *prompt,
-                        const pumice_reply_request *request, error *err) {
+// Slices are powers of two, so that they need few plans.
+static int next_slice(const pumice_language_model *model, double seconds, double wanted) {
+    enum { SMALLEST_SLICE = 32 };
+    session_facts facts = session_describe(model->session);
+    int slice = !model->slice            ? (facts.device_layers ? facts.micro_batch : 0)
+                : seconds > 1.5 * wanted ? model->slice / 2
+                : seconds < wanted / 2   ? model->slice * 2
+                                         : model->slice;
+    return MIN(MAX(slice, SMALLEST_SLICE), facts.micro_batch);
+}
+
+static void read_slice(pumice_conversation *c) {
     pumice_language_model *model = c->model;
+    double wanted = c->request.slice_seconds, start = clock_seconds();
+    model->slice = model->slice ? model->slice : next_slice(model, 0, 0);
+    float *logits = logits_for(model, 1, &c->failure);
+    language_watch(model, c->request.should_stop, c->request.stop_context);
+    bool is_read = reply_read(c->reply, wanted > 0 ? model->slice : INT32_MAX, logits, &c->failure);
+    language_watch(model, NULL, NULL);
+    double seconds = clock_seconds() - start;
+    c->shown.prompt_seconds += seconds;
+    if (is_read)
+        c->drawn = reply_next(c->reply, logits, &c->failure);
+    else if (!failed(&c->failure))
+        model->slice = next_slice(model, seconds, wanted);
+    show(c);
+}
+
+static void start_reply(pumice_conversation *c, const prepared_prompt *p, error *err) {
+    pumice_language_model *model = c->model;
+    const pumice_reply_request *request = &c->request;
+    if (p->model != model)
+        fail(err, "the prompt was made for another model");
+    reply_check_prompt(&p->prompt, model->facts.context, err); // before a long load
+    if (!language_session(model, err))
+        return;
     if (!c->sequence)
         c->sequence = sequence_create(model->session, err);
-    float *logits = logits_for(model, 1, err);
-    reply_options options = {request->sampling, request->most_tokens, request->stops,
-                             request->stop_count, request->ignores_end};
-    double start = clock_seconds();
-    language_watch(model, request->should_stop, request->stop_context);
-    c->reply =
-        reply_begin(model->session, c->sequence, model->tokenizer, prompt, options, logits, err);
-    language_watch(model, NULL, NULL);
-    c->shown.prompt_seconds = clock_seconds() - start;
-    if (c->reply)
-        draw_token(c, logits, err);
+    if (p->grammar && !model->index)
+        model->index = token_index_create(model->tokenizer, err);
+    reply_options options = {
+        request->sampling,    request->most_tokens, request->stops,         request->stop_count,
+        request->ignores_end, request->calls_once,  request->scores_tokens, request->alternatives,
+        p->grammar,           model->index};
+    c->reply = reply_begin(model->session, c->sequence, model->tokenizer, &p->prompt, options, err);
+}
+
+static void report_failure(const pumice_conversation *c, error *err) {
+    if (!failed(err))
+        *err = c->failure;
 }
 
 const pumice_reply *pumice_reply_begin(pumice_conversation *conversation,
                                        const pumice_reply_request *request, error *err) {
     if (failed(err))
         return NULL;
-    pumice_language_model *model = conversation->model;
-    reply_free(conversation->reply);
-    conversation->reply = NULL;
-    conversation->shown = (pumice_reply){PUMICE_REPLY_FAILED, .reasoning = "", .answer = ""};
+    pumice_conversation *c = conversation;
+    if (request->prepared)
+        ((prepared_prompt *)request->prepared)->holders++;
+    reply_free(c->reply);
+    pumice_prompt_free(c->prompt);
+    *c = (pumice_conversation){c->model, c->sequence, *request, .prompt = request->prepared};
+    c->shown = (pumice_reply){PUMICE_REPLY_FAILED, "", "", .failure = &c->failure};
 
-    prepared_request made = prepare(model, request, err);
-    reply_check_prompt(&made.prompt, model->facts.context, err); // before a long load
-    if (language_session(model, err))
-        start_reply(conversation, &made.prompt, request, err);
-    prepared_free(&made);
-    return failed(err) ? NULL : &conversation->shown;
+    if (!c->prompt)
+        c->prompt = pumice_prompt_create(c->model, request, &c->failure);
+    if (c->prompt)
+        start_reply(c, (prepared_prompt *)c->prompt, &c->failure);
+    if (c->reply && request->slice_seconds > 0)
+        show(c);
+    else if (c->reply)
+        read_slice(c);
+    report_failure(c, err);
+    return failed(err) ? NULL : &c->shown;
+}
+
+static void add_tokens(pumice_conversation *const *going, int rows) {
+    sequence *sequences[PUMICE_MAX_CONVERSATIONS];
+    int32_t tokens[PUMICE_MAX_CONVERSATIONS];
+    for (int i = 0; i < rows; i++) {
+        sequences[i] = going[i]->sequence;
+        tokens[i] = going[i]->drawn;
+    }
+    pumice_language_model *model = going[0]->model;
+    error trouble = {0};
+    float *logits = logits_for(model, rows, &trouble);
+    double start = clock_seconds();
+    session_advance(model->session, sequences, tokens, rows, logits, &trouble);
+    // A row of logits is read from memory in about 0.1 ms, which 64 rows would feel.
+#pragma omp parallel for schedule(dynamic) num_threads(model->facts.threads) if (rows > 2)
+    for (int i = 0; i < rows; i++) {
+        pumice_conversation *c = going[i];
+        if (failed(&trouble))
+            c->failure = trouble;
+        else
+            c->drawn = reply_next(c->reply, logits + (size_t)i * model->vocabulary, &c->failure);
+        show(c);
+    }
+    double seconds = clock_seconds() - start;
+    for (int i = 0; i < rows; i++)
+        going[i]->shown.generation_seconds += seconds;
 }
 
 void pumice_reply_advance(pumice_conversation *const *conversations, int count, error *err) {
     require_range("the number of conversations", count, 0, PUMICE_MAX_CONVERSATIONS, err);
-    pumice_conversation *going[PUMICE_MAX_CONVERSATIONS];
-    sequence *sequences[PUMICE_MAX_CONVERSATIONS];
-    int32_t tokens[PUMICE_MAX_CONVERSATIONS];
-    int rows = 0;
+    pumice_conversation *going[PUMICE_MAX_CONVERSATIONS], *writing[PUMICE_MAX_CONVERSATIONS];
+    int going_count = 0, rows = 0;
     for (int i = 0; i < MIN(count, PUMICE_MAX_CONVERSATIONS); i++) {
         pumice_conversation *c = conversations[i];
         if (!c || !c->reply || c->shown.end != PUMICE_REPLY_GOING)
             continue;
-        if (rows && c->model != going[0]->model)
+        if (going_count && c->model != going[0]->model)
             fail(err, "the conversations of one batch must be with one model");
-        going[rows] = c;
-        sequences[rows] = c->sequence;
-        tokens[rows++] = c->drawn;
+        going[going_count++] = c;
     }
-    if (!rows)
-        return;
-
-    pumice_language_model *model = going[0]->model;
-    size_t vocabulary = (size_t)session_describe(model->session).vocabulary;
-    float *logits = logits_for(model, rows, err);
-    double start = clock_seconds();
-    session_advance(model->session, sequences, tokens, rows, logits, err);
-    for (int i = 0; i < rows; i++)
-        draw_token(going[i], logits ? logits + (size_t)i * vocabulary : NULL, err);
-    for (int i = 0; i < rows; i++)
-        going[i]->shown.generation_seconds += clock_seconds() - start;
+    for (int i = 0; i < going_count; i++)
+        if (failed(err)) {
+            going[i]->failure = *err;
+            show(going[i]);
+        } else if (!going[i]->shown.unread_tokens) {
+            writing[rows++] = going[i];
+        } else {
+            read_slice(going[i]);
+        }
+    if (rows)
+        add_tokens(writing, rows);
+    for (int i = 0; i < going_count; i++)
+        report_failure(going[i], err);
 }

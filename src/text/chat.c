@@ -4,14 +4,16 @@
 
 #include "base/log.h"
 #include "text/messages.h"
+#include "text/tool_calls.h"
 #include "tokens/template.h"
+#include "tokens/unicode.h"
 
 struct chat_template {
     const tokenizer *t;
     text_template *parsed;
     reply_syntax syntax;
     message_habits habits;
-    bool reads_tools;
+    char source[];
 };
 
 static const char chat_ml[] =
@@ -57,13 +59,18 @@ chat_template *chat_template_open(const tokenizer *t, const char *source, error 
     }
     text_template *parsed = template_parse(span_of(source), err);
     error_prefix(err, "the chat template");
-    chat_template *c = NEW(chat_template, 1, err);
-    if (c)
-        *c = (chat_template){t, parsed, syntax_of(source), habits_of(source),
-                             strstr(source, "tools") != NULL};
-    else
+    chat_template *c = allocate(1, sizeof *c + strlen(source) + 1, err);
+    if (!c) {
         template_free(parsed);
+        return NULL;
+    }
+    *c = (chat_template){t, parsed, syntax_of(source), habits_of(source)};
+    memcpy(c->source, source, strlen(source) + 1);
     return c;
+}
+
+const char *chat_template_source(const chat_template *c) {
+    return c->source;
 }
 
 void chat_template_close(chat_template *c) {
@@ -96,22 +103,76 @@ static json *foreign_variables(const chat_template *c, chat_request request, err
         json_put(variables, e.key, json_share(e.value), err);
     json_put(variables, "messages", shape_messages(request.messages, c->habits, err), err);
     json *tools = shape_tools(request.tools, err);
-    if (json_count(tools) && !c->reads_tools)
+    if (json_count(tools) && !strstr(c->source, "tools"))
         fail(err, "the chat template has no place for tools");
     json_put(variables, "tools", json_share(json_count(tools) ? tools : NULL), err);
     json_free(tools);
     return variables;
 }
 
-static bool opens_reasoning(rendering prompt) {
-    text_span text = span_trimmed((text_span){prompt.text, prompt.length}),
-              marker = span_of("<think>");
-    return span_ends_with(text, marker) &&
+// Takes a last message of the assistant's, one without calls, off the messages.
+static json *take_opening(json *variables, error *err) {
+    const json *messages = json_member(variables, "messages");
+    size_t last = json_count(messages) - 1;
+    const json *message = json_item(messages, last);
+    if (!span_equals(json_span(json_member(message, "role")), "assistant") || !last ||
+        json_member(message, "tool_calls"))
+        return NULL;
+    json *opening = json_share(message), *before = json_new_list(err);
+    for (size_t i = 0; i < last; i++)
+        json_append(before, json_share(json_item(messages, i)), err);
+    json_put(variables, "messages", before, err);
+    return opening;
+}
+
+static bool ends_with_marker(rendering prompt, const char *marker) {
+    text_span text = span_trimmed((text_span){prompt.text, prompt.length});
+    return span_ends_with(text, span_of(marker)) &&
            !prompt.is_foreign[(size_t)(text.bytes - prompt.text) + text.length - 1];
 }
 
+static void extend(rendering *prompt, text_span text, bool is_foreign, error *err) {
+    size_t length = prompt->length + text.length;
+    rendering longer = {NEW(char, length + 1, err), NEW(bool, length + 1, err), length};
+    if (longer.text && longer.is_foreign) {
+        memcpy(longer.text, prompt->text, prompt->length);
+        memcpy(longer.text + prompt->length, text.bytes, text.length);
+        if (prompt->length)
+            memcpy(longer.is_foreign, prompt->is_foreign, prompt->length);
+        memset(longer.is_foreign + prompt->length, is_foreign, text.length);
+    }
+    rendering_free(prompt);
+    *prompt = longer;
+}
+
+// Writes a message after the generation prompt, as the model would have. One that has only
+// reasoning is left open in it, where the format allows that.
+static void begin_reply(const chat_template *c, const json *message, rendering *prompt,
+                        reply_format *format, error *err) {
+    static const char *const words[][3] = {{"<think>\n", "\n</think>\n\n", ""},
+                                           {"<|channel|>analysis<|message|>",
+                                            "<|end|><|start|>assistant",
+                                            "<|channel|>final<|message|>"}};
+    bool is_harmony = c->syntax == SYNTAX_HARMONY;
+    text_span answer = json_span(json_member(message, "content"));
+    text_span reasoning = json_span(
+        json_member(message, c->habits.reads_thinking ? "thinking" : "reasoning_content"));
+    if (reasoning.length && !format->starts_in_reasoning)
+        extend(prompt, span_of(words[is_harmony][0]), false, err);
+    extend(prompt, reasoning, true, err);
+    format->starts_in_reasoning |= reasoning.length > 0;
+    format->continues_answer = answer.length > 0;
+    if (format->starts_in_reasoning && (answer.length || is_harmony)) {
+        extend(prompt, span_of(words[is_harmony][1]), false, err);
+        format->starts_in_reasoning = false;
+    }
+    extend(prompt, span_of(answer.length ? words[is_harmony][2] : ""), false, err);
+    extend(prompt, answer, true, err);
+}
+
+// `opening` may be NULL.
 static text_prompt render(const chat_template *c, template_input input, bool adds_generation_prompt,
-                          error *err) {
+                          const json *opening, error *err) {
     json *own = own_variables(c->t, adds_generation_prompt, err);
     if (failed(err)) {
         json_free(own);
@@ -122,13 +183,20 @@ static text_prompt render(const chat_template *c, template_input input, bool add
     error_prefix(err, "the chat template");
     json_free(own);
 
+    text_prompt prompt = {.format.syntax = c->syntax};
+    if (!failed(err)) {
+        prompt.format.starts_in_reasoning = ends_with_marker(result, "<think>");
+        prompt.format.may_reason =
+            strstr(c->source, "think>") && !ends_with_marker(result, "</think>");
+    }
+    if (opening && !failed(err))
+        begin_reply(c, opening, &result, &prompt.format, err);
     size_t count;
     encode_options options = {.with_begin = true, .is_foreign = result.is_foreign};
-    text_prompt prompt = {.text = result.text, .format.syntax = c->syntax};
+    prompt.text = result.text;
     prompt.tokens =
         tokenizer_encode_with(c->t, (text_span){result.text, result.length}, options, &count, err);
     prompt.count = (int)count;
-    prompt.format.starts_in_reasoning = !failed(err) && opens_reasoning(result);
     free(result.is_foreign);
     return prompt;
 }
@@ -137,11 +205,13 @@ text_prompt prompt_from_chat(const chat_template *c, chat_request request, error
     if (failed(err))
         return (text_prompt){0};
     json *foreign = foreign_variables(c, request, err);
+    json *opening = request.continues ? take_opening(foreign, err) : NULL;
     template_input input = {.foreign = foreign, .now = request.now ? request.now : time(NULL)};
-    text_prompt prompt = render(c, input, true, err);
+    text_prompt prompt = render(c, input, true, opening, err);
     prompt.format.tools = request.tools;
+    json_free(opening);
 
-    text_prompt history = render(c, input, false, err);
+    text_prompt history = render(c, input, false, NULL, err);
     int shared = 0;
     while (shared < MIN(prompt.count, history.count) &&
            prompt.tokens[shared] == history.tokens[shared])
@@ -154,16 +224,35 @@ text_prompt prompt_from_chat(const chat_template *c, chat_request request, error
     return prompt;
 }
 
-text_prompt prompt_from_text(const tokenizer *t, text_span text, error *err) {
+text_prompt prompt_from_text(const tokenizer *t, text_span text, encode_options options,
+                             error *err) {
     size_t count;
     text_prompt prompt = {.text = NEW(char, text.length + 1, err), .format.syntax = SYNTAX_RAW};
-    prompt.tokens =
-        tokenizer_encode_with(t, text, (encode_options){.with_begin = true}, &count, err);
+    prompt.tokens = tokenizer_encode_with(t, text, options, &count, err);
     prompt.count = prompt.history_count = (int)count;
     if (failed(err))
         prompt_free(&prompt);
     else if (text.length)
         memcpy(prompt.text, text.bytes, text.length);
+    return prompt;
+}
+
+text_prompt prompt_from_tokens(const tokenizer *t, const int32_t *tokens, int count, error *err) {
+    require_range("the number of tokens", count, 0, INT32_MAX, err);
+    text_prompt prompt = {NULL, NEW(int32_t, (size_t)count, err), count, count,
+                          .format.syntax = SYNTAX_RAW};
+    text_buffer text = {0};
+    utf8_stream characters = {0};
+    for (int i = 0; prompt.tokens && i < count && !failed(err); i++) {
+        if (tokens[i] < 0 || tokens[i] >= tokenizer_size(t))
+            fail(err, "the token id %d is not in the model's vocabulary", tokens[i]);
+        prompt.tokens[i] = tokens[i];
+        utf8_stream_add(&characters, tokenizer_piece(t, tokens[i]), &text, err);
+    }
+    utf8_stream_finish(&characters, &text, err);
+    prompt.text = text.items ? text.items : NEW(char, 1, err);
+    if (failed(err))
+        prompt_free(&prompt);
     return prompt;
 }
 

@@ -13,6 +13,7 @@ typedef struct chat_template chat_template;
 // The tokenizer must outlive it.
 chat_template *chat_template_open(const tokenizer *t, const char *source, error *err);
 void chat_template_close(chat_template *c);
+const char *chat_template_source(const chat_template *c);
 
 // In the shapes of OpenAI's chat completions.
 typedef struct {
@@ -20,6 +21,7 @@ typedef struct {
     const json *tools;     // may be NULL
     const json *arguments; // NULL, or more variables for the template, such as enable_thinking
     time_t now;            // the date that the template sees; 0 for the present
+    bool continues;        // a last message of the assistant's is the start of the reply
 } chat_request;
 
 typedef struct {
@@ -33,6 +35,8 @@ typedef struct {
 // The name of a control token inside the request stays text.
 text_prompt prompt_from_chat(const chat_template *c, chat_request request, error *err);
 
-// Text to be continued. It starts with BOS if the model wants that, and may name control tokens.
-text_prompt prompt_from_text(const tokenizer *t, text_span text, error *err);
+// Text to be continued.
+text_prompt prompt_from_text(const tokenizer *t, text_span text, encode_options options,
+                             error *err);
+text_prompt prompt_from_tokens(const tokenizer *t, const int32_t *tokens, int count, error *err);
 void prompt_free(text_prompt *prompt);

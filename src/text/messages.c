@@ -73,7 +73,7 @@ static json *shape_arguments(const json *given, error *err) {
 }
 
 static json *shape_call(const json *call, message_habits habits, error *err) {
-    const json *given = json_member(call, "function") ? json_member(call, "function") : call;
+    const json *given = unwrapped_tool(call);
     if (!json_text(json_member(given, "name")))
         fail(err, "a tool call has no name");
     json *function = json_new_object(err);

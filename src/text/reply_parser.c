@@ -12,6 +12,7 @@ typedef enum { AT_START, IN_REASONING, IN_ANSWER, IN_CALL, IN_HEADER } place;
 struct reply_parser {
     reply_syntax syntax;
     json *tools; // NULL if there are none
+    bool is_json;
     arena pool;
     const char *stops[MAX_STOPS], *stop;
     int stop_count;
@@ -24,7 +25,7 @@ struct reply_parser {
 
     text_buffer call;           // as written, from its opening marker or its header on
     size_t body_start;          // in `call`
-    bool is_quoted, is_escaped; // in the call's JSON
+    bool is_quoted, is_escaped; // in the JSON of a call or of the answer
 
     text_buffer reasoning, answer;
     LIST(tool_call) calls;
@@ -55,6 +56,7 @@ static void add_to_part(reply_parser *p, text_buffer *part, text_span text, erro
 static void move_past_marker(reply_parser *p, place where) {
     p->where = where;
     p->follows_marker = true;
+    p->is_quoted = p->is_escaped = false;
     clear(&p->space);
     clear(&p->call);
 }
@@ -66,7 +68,7 @@ static void open_reasoning(reply_parser *p, text_span marker, error *err) {
 
 static void close_reasoning(reply_parser *p, text_span marker, error *err) {
     (void)marker, (void)err;
-    move_past_marker(p, IN_ANSWER);
+    move_past_marker(p, p->syntax == SYNTAX_BARE_CALLS ? AT_START : IN_ANSWER);
 }
 
 static void open_call(reply_parser *p, text_span marker, error *err) {
@@ -179,7 +181,6 @@ static void close_message(reply_parser *p, text_span marker, error *err) {
     move_past_marker(p, IN_HEADER);
 }
 
-#define ONLY(member) (1U << (member))
 #define TAGGED (ONLY(SYNTAX_JSON_CALLS) | ONLY(SYNTAX_TAG_CALLS))
 #define THINKING (ONLY(SYNTAX_THINK) | TAGGED | ONLY(SYNTAX_BARE_CALLS))
 #define ANSWERING (ONLY(AT_START) | ONLY(IN_ANSWER))
@@ -217,6 +218,8 @@ bool reply_parser_knows(const reply_parser *p, text_span control) {
 
 // One that may stand here, and begins with `text`.
 static const marker_rule *find_marker(const reply_parser *p, text_span text) {
+    if (p->is_json && p->is_quoted)
+        return NULL;
     for (const marker_rule *m = markers; m < markers + COUNT(markers); m++)
         if (m->syntaxes & ONLY(p->syntax) && m->places & ONLY(p->where) &&
             (p->tools || m->act != open_call) && span_starts_with(span_of(m->text), text))
@@ -225,11 +228,13 @@ static const marker_rule *find_marker(const reply_parser *p, text_span text) {
 }
 
 static void take_plain_byte(reply_parser *p, char byte, error *err) {
-    if (p->where == IN_CALL || p->where == IN_HEADER) {
-        add_byte(&p->call, byte, err);
+    if (p->where != IN_REASONING && (p->where != IN_CALL || p->syntax != SYNTAX_TAG_CALLS)) {
         // No JSON string spans lines, so a stray quote does not hide the calls that follow.
         p->is_quoted = byte != '\n' && p->is_quoted != (byte == '"' && !p->is_escaped);
         p->is_escaped = byte == '\\' && !p->is_escaped;
+    }
+    if (p->where == IN_CALL || p->where == IN_HEADER) {
+        add_byte(&p->call, byte, err);
     } else if (is_ascii_space(byte) && p->syntax != SYNTAX_RAW) {
         add_byte(&p->space, byte, err);
     } else {
@@ -307,6 +312,12 @@ void reply_parser_finish(reply_parser *p, error *err) {
         add_to_part(p, &p->answer, span_of(""), err);
 }
 
+reply_activity reply_parser_activity(const reply_parser *p) {
+    return p->where == IN_REASONING     ? WRITING_REASONING
+           : ONLY(p->where) & ANSWERING ? WRITING_ANSWER
+                                        : WRITING_OTHER;
+}
+
 reply_parts reply_parser_parts(const reply_parser *p) {
     return (reply_parts){buffer_text(&p->reasoning), buffer_text(&p->answer), p->calls.items,
                          (int)p->calls.count, p->stop};
@@ -320,7 +331,10 @@ reply_parser *reply_parser_create(reply_format format, const char *const *stops,
         return NULL;
     p->syntax = format.syntax;
     p->tools = json_count(format.tools) ? json_share(format.tools) : NULL;
-    if (format.syntax == SYNTAX_HARMONY)
+    p->is_json = format.is_json;
+    if (format.continues_answer)
+        p->where = IN_ANSWER;
+    else if (format.syntax == SYNTAX_HARMONY)
         move_past_marker(p, IN_HEADER);
     else if (format.starts_in_reasoning)
         move_past_marker(p, IN_REASONING);

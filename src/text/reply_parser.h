@@ -20,6 +20,9 @@ typedef struct {
     reply_syntax syntax;
     bool starts_in_reasoning; // the prompt ends with <think>
     const json *tools;        // OpenAI's list; without any, nothing is taken for a call
+    bool may_reason;          // the model is known to open a <think> of its own
+    bool continues_answer;    // the prompt ends with the start of the answer
+    bool is_json;             // so are the answer and the calls: their strings hold no markers
 } reply_format;
 
 typedef pumice_tool_call tool_call;
@@ -47,6 +50,10 @@ void reply_parser_add(reply_parser *p, text_span text, error *err);
 
 // Releases what was held back as the possible start of a marker, a call or a stop string.
 void reply_parser_finish(reply_parser *p, error *err);
+
+typedef enum { WRITING_ANSWER, WRITING_REASONING, WRITING_OTHER } reply_activity;
+
+reply_activity reply_parser_activity(const reply_parser *p);
 
 // Valid until the parser is next changed.
 reply_parts reply_parser_parts(const reply_parser *p);

@@ -161,28 +161,84 @@ static float admit(token_sampler *s, int most, candidate c) {
     return s->candidates[0].logit;
 }
 
-static void keep_top_k(token_sampler *s, const float *logits, error *err) {
-    int most = most_candidates(&s->options, s->vocabulary);
-    float bar = -INFINITY;
+// Returns what the next logit must beat. The filter is asked last, since it costs the most.
+static float consider(token_sampler *s, const token_filter *filter, candidate c, float bar,
+                      error *err) {
+    if (!isfinite(c.logit))
+        fail(err, "the model gave token %d a logit that is %s", c.token,
+             isnan(c.logit) ? "NaN" : "infinite");
+    if (failed(err) || (filter && !filter->allows(filter->context, c.token)))
+        return bar;
+    float raised = admit(s, most_candidates(&s->options, s->vocabulary), c);
+    return MAX(bar, raised);
+}
+
+// Of those above `bar`.
+static void keep_top_k(token_sampler *s, const float *logits, const token_filter *filter, float bar,
+                       error *err) {
+    const int32_t *listed = filter ? filter->shortlist : NULL;
+    int count = listed ? filter->count : s->vocabulary;
     s->count = 0;
-    for (int start = 0; start < s->vocabulary; start += BLOCK) {
-        int end = MIN(start + BLOCK, s->vocabulary);
-        if (end - start == BLOCK && !has_any_above(logits + start, bar))
+    for (int start = 0; start < count && !failed(err); start += BLOCK) {
+        int end = MIN(start + BLOCK, count);
+        if (!listed && end - start == BLOCK && !has_any_above(logits + start, bar))
             continue;
-        for (int32_t token = start; token < end; token++) {
-            float logit = logits[token];
-            if (logit <= bar)
-                continue;
-            if (!isfinite(logit)) {
-                fail(err, "the model gave token %d a logit that is %s", token,
-                     isnan(logit) ? "NaN" : "infinite");
-                return;
-            }
-            bar = admit(s, most, (candidate){token, logit, logit});
+        for (int i = start; i < end; i++) {
+            int32_t token = listed ? listed[i] : i;
+            if (token < s->vocabulary && !(logits[token] <= bar))
+                bar =
+                    consider(s, filter, (candidate){token, logits[token], logits[token]}, bar, err);
         }
     }
     if (!s->count)
-        fail(err, "no token can be drawn: every logit is minus infinity");
+        fail(err, filter ? "no token that keeps to the schema can be drawn"
+                         : "no token can be drawn: every logit is minus infinity");
+}
+
+// Of x <= 0, to 3 parts in 10^6, in a form that the compiler turns into vector code.
+static float quick_exp(float x) {
+    float power = x * 1.44269504F;
+    int32_t whole = (int32_t)(power - 0.5F), bits = (whole + 127) << 23;
+    float rest = (power - (float)whole) * 0.69314718F, scale;
+    memcpy(&scale, &bits, sizeof scale);
+    float tail = 1.0F / 6 + rest * (1.0F / 24 + rest * (1.0F / 120));
+    return scale * (1 + rest * (1 + rest * (0.5F + rest * tail)));
+}
+
+// The sum of all probabilities over that of the logit `best`, which is the highest.
+static double total_weight(const float *logits, int count, float best) {
+    enum { RUN = 256, FLOOR = -80 };
+    double total = 0;
+    for (int start = 0; start < count; start += RUN) {
+        int length = MIN(RUN, count - start);
+        float gaps[RUN], sum = 0;
+#pragma omp simd
+        for (int i = 0; i < length; i++)
+            gaps[i] = MAX(logits[start + i] - best, (float)FLOOR);
+#pragma omp simd reduction(+ : sum)
+        for (int i = 0; i < length; i++)
+            sum += quick_exp(gaps[i]);
+        total += sum;
+    }
+    return total;
+}
+
+float find_likeliest(const float *logits, int vocabulary, pumice_token_chance *likeliest,
+                     int *count, error *err) {
+    candidate found[PUMICE_MAX_ALTERNATIVES];
+    token_sampler finder = {.options = {.temperature = 1, .top_k = MAX(*count, 1)},
+                            .vocabulary = vocabulary,
+                            .candidates = found};
+    keep_top_k(&finder, logits, NULL, -INFINITY, err);
+    *count = failed(err) ? 0 : MIN(*count, finder.count);
+    if (failed(err) || !finder.count)
+        return 0;
+    qsort(found, (size_t)finder.count, sizeof *found, compare_ranks);
+    float offset =
+        found->logit + (float)fmax(log(total_weight(logits, vocabulary, found->logit)), 0);
+    for (int i = 0; i < *count; i++)
+        likeliest[i] = (pumice_token_chance){found[i].token, found[i].logit - offset};
+    return offset;
 }
 
 // Ranks each by its probability over the likeliest one's, and returns their sum.
@@ -222,11 +278,17 @@ static void keep_typical(token_sampler *s) {
     s->count = kept;
 }
 
-// Top-p and min-p both keep the likeliest, so min-p can go first and spare the sort.
-static void keep_likeliest(token_sampler *s) {
+// No token of less weight than this stays: all those do not together fill what top-p leaves out.
+static double least_weight(const token_sampling *o, double total, int count) {
+    return fmin(fmax(o->min_p, (1 - o->top_p) * total / count), 1);
+}
+
+// Top-p and min-p both keep the likeliest, so min-p can go first and spare the sort. `whole` is the
+// weight of the vocabulary if the candidates are a part of it that stands for all, and else 0.
+static void keep_likeliest(token_sampler *s, double whole) {
     double total = rank_by_weight(s, 1), top_p = s->options.top_p;
-    // All that lie below the second bound do not together fill what top-p leaves out.
-    drop_ranks_below(s, MAX(s->options.min_p, (1 - top_p) * total / s->count));
+    total = fmax(total, whole);
+    drop_ranks_below(s, least_weight(&s->options, total, whole > 0 ? s->vocabulary : s->count));
     if (top_p == 1)
         return;
     qsort(s->candidates, (size_t)s->count, sizeof *s->candidates, compare_ranks);
@@ -248,13 +310,29 @@ static int32_t draw(token_sampler *s) {
     return s->candidates[i].token;
 }
 
-int32_t token_sampler_pick(token_sampler *s, float *logits, error *err) {
+// Without top-k every token is a candidate, unless the next stages can be seen to drop it. Returns
+// the logit that one must beat.
+static float foresee_bar(const token_sampler *s, const float *logits, double *whole, error *err) {
+    const token_sampling *o = &s->options;
+    if (most_candidates(o, s->vocabulary) < s->vocabulary || o->typical_p < 1 ||
+        (o->top_p == 1 && o->min_p == 0))
+        return -INFINITY;
+    pumice_token_chance best = {0};
+    find_likeliest(logits, s->vocabulary, &best, &(int){1}, err);
+    *whole = exp(-(double)best.log_probability);
+    float bar = logits[best.token] + (float)log(least_weight(o, *whole, s->vocabulary) / 2);
+    return nextafterf(bar, -INFINITY);
+}
+
+int32_t token_sampler_pick(token_sampler *s, float *logits, const token_filter *filter,
+                           error *err) {
     if (failed(err))
         return -1;
     for (int i = 0; i < s->options.bias_count; i++)
         logits[s->biases[i].token] += s->biases[i].bias;
     penalise(s, logits);
-    keep_top_k(s, logits, err);
+    double whole = 0;
+    keep_top_k(s, logits, filter, filter ? -INFINITY : foresee_bar(s, logits, &whole, err), err);
     if (failed(err))
         return -1;
     if (s->options.temperature <= 0)
@@ -262,6 +340,6 @@ int32_t token_sampler_pick(token_sampler *s, float *logits, error *err) {
     if (s->options.typical_p < 1)
         keep_typical(s);
     if (s->options.top_p < 1 || s->options.min_p > 0)
-        keep_likeliest(s);
+        keep_likeliest(s, whole);
     return draw(s);
 }

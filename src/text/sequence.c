@@ -49,15 +49,24 @@ static void check_tokens(const session *s, const int32_t *tokens, int count, siz
                  s->facts.vocabulary);
 }
 
+static int shared_start(const sequence *q, const int32_t *tokens, int count) {
+    int shared = 0;
+    while (shared < MIN(count, (int)q->tokens.count) && tokens[shared] == q->tokens.items[shared])
+        shared++;
+    return shared;
+}
+
+int sequence_reusable(const sequence *q, const int32_t *tokens, int count) {
+    return sequence_latest_point(q, shared_start(q, tokens, MIN(count, q->stored)));
+}
+
 static void replace_tokens(sequence *q, const int32_t *tokens, int count, error *err) {
     check_tokens(q->session, tokens, count, (size_t)count, err);
     if (failed(err) ||
         !list_reserve(&q->tokens.items, &q->tokens.capacity, (size_t)count, sizeof *tokens, err))
         return;
-    int shared = 0;
-    while (shared < MIN(count, (int)q->tokens.count) && tokens[shared] == q->tokens.items[shared])
-        shared++;
-    sequence_cut(q, shared);
+    sequence_cut(q, shared_start(q, tokens, count));
+    q->used_at = ++q->session->calls;
     if (count)
         memmove(q->tokens.items, tokens, (size_t)count * sizeof *tokens);
     q->tokens.count = (size_t)count;
@@ -127,6 +136,9 @@ static void append_tokens(session *s, sequence *const *sequences, const int32_t 
 void session_advance(session *s, sequence *const *sequences, const int32_t *tokens, int count,
                      float *logits, error *err) {
     append_tokens(s, sequences, tokens, count, err);
+    s->calls++;
+    for (int i = 0; i < count && !failed(err); i++)
+        sequences[i]->used_at = s->calls;
     for (int attempt = 1; !failed(err); attempt++) {
         token_row rows[MAX_SEQUENCES_AT_ONCE];
         for (int i = 0; i < count; i++) {

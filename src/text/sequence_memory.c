@@ -115,9 +115,28 @@ void sequence_park(sequence *q) {
     release_memory(q);
 }
 
+// Of those that hold device memory and have no part in the present call, the one used longest ago.
+static sequence *idlest(const session *s) {
+    sequence *found = NULL;
+    for (size_t i = 0; i < s->sequences.count; i++) {
+        sequence *q = s->sequences.items[i];
+        for (int j = 0; j < s->device_count; j++)
+            if (q->on[j].memory && q->used_at < (found ? found->used_at : s->calls))
+                found = q;
+    }
+    return found;
+}
+
 void sequence_reserve(sequence *q, int tokens, error *err) {
     session_load(q->session, err);
+    if (failed(err))
+        return;
     take_memory(q, tokens, err);
+    for (sequence *idle; err->status == PUMICE_OUT_OF_MEMORY && (idle = idlest(q->session));) {
+        sequence_park(idle);
+        *err = (error){0};
+        take_memory(q, tokens, err);
+    }
     if (!q->parked || failed(err))
         return;
     copy_parked(q, false, err);
@@ -127,18 +146,22 @@ void sequence_reserve(sequence *q, int tokens, error *err) {
     q->parked = NULL;
 }
 
-int sequence_rewind(sequence *q, int count, error *err) {
+int sequence_latest_point(const sequence *q, int count) {
     if (!q->session->facts.is_recurrent)
         return count;
     int start = q->state_at <= count ? MAX(q->state_at, 0) : 0;
-    const snapshot *best = NULL;
     for (const snapshot *t = q->snapshots; t < q->snapshots + q->snapshot_count; t++)
-        if (t->count <= count && t->count > start) {
-            best = t;
-            start = t->count;
-        }
-    if (best)
-        copy_state(q, best->state, false, err);
+        start = t->count <= count ? MAX(start, t->count) : start;
+    return start;
+}
+
+int sequence_rewind(sequence *q, int count, error *err) {
+    int start = sequence_latest_point(q, count);
+    if (!q->session->facts.is_recurrent)
+        return start;
+    for (const snapshot *t = q->snapshots; t < q->snapshots + q->snapshot_count; t++)
+        if (t->count == start && start != q->state_at)
+            copy_state(q, t->state, false, err);
     q->state_at = failed(err) ? -1 : start;
     return start;
 }

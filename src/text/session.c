@@ -219,7 +219,8 @@ bool session_recover(session *s, int attempt, error *trouble) {
         return false;
     int64_t tokens = 0;
     for (size_t i = 0; i < s->sequences.count; i++)
-        tokens += round_up((int64_t)s->sequences.items[i]->tokens.count, PAGE_TOKENS);
+        if (s->sequences.items[i]->used_at == s->calls)
+            tokens += round_up((int64_t)s->sequences.items[i]->tokens.count, PAGE_TOKENS);
     drop_memory(s);
     if (trouble->status != PUMICE_OUT_OF_MEMORY || tokens <= s->remembered_tokens)
         return runner_recover(s->runner, attempt, trouble);

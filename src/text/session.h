@@ -43,6 +43,9 @@ const int32_t *sequence_tokens(const sequence *q, int *count);
 // follow the last token. More tokens than the context are an error.
 int sequence_evaluate(sequence *q, const int32_t *tokens, int count, float *logits, error *err);
 
+// How many of these tokens sequence_evaluate would not have to evaluate.
+int sequence_reusable(const sequence *q, const int32_t *tokens, int count);
+
 // A recurrent model cannot go back to an earlier token, but only to one of the last few ends at
 // which this was called. Other models need nothing.
 void sequence_remember(sequence *q, error *err);

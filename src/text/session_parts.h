@@ -37,6 +37,7 @@ struct session {
     int remembered_tokens; // that the runner leaves room for
     LIST(pass) passes;
     LIST(sequence *) sequences;
+    int64_t calls;                // that have evaluated any
     steps_function *report_steps; // may be NULL
     void *steps_context;
 
@@ -69,8 +70,9 @@ enum { MAX_SNAPSHOTS = 4 };
 struct sequence {
     session *session;
     LIST(int32_t) tokens;
-    int stored;   // the first tokens, whose keys and values are on the devices
-    int state_at; // the number of tokens that the recurrent state has seen; -1 if it is spoilt
+    int64_t used_at; // as the session counts calls
+    int stored;      // the first tokens, whose keys and values are on the devices
+    int state_at;    // the number of tokens that the recurrent state has seen; -1 if it is spoilt
     known_logits logits;
     snapshot snapshots[MAX_SNAPSHOTS]; // oldest first
     int snapshot_count;
@@ -116,7 +118,8 @@ void sequence_park(sequence *q);
 // Forgets what follows the first `count` tokens.
 void sequence_cut(sequence *q, int count);
 
-// Brings the recurrent state to the latest point that is known, up to `count`, and returns it.
+// The latest point up to `count` whose recurrent state is known. The second also goes there.
+int sequence_latest_point(const sequence *q, int count);
 int sequence_rewind(sequence *q, int count, error *err);
 
 // Of the first `count` tokens, or NULL.

@@ -14,10 +14,13 @@ json *json_if_sound(text_span text, error *err) {
     return value;
 }
 
+const json *unwrapped_tool(const json *tool) {
+    return json_member(tool, "function") ? json_member(tool, "function") : tool;
+}
+
 const json *find_tool(const json *tools, text_span name) {
     for (size_t i = 0; json_item(tools, i); i++) {
-        const json *tool = json_item(tools, i), *function = json_member(tool, "function");
-        tool = function ? function : tool;
+        const json *tool = unwrapped_tool(json_item(tools, i));
         text_span known = json_span(json_member(tool, "name"));
         if (known.length == name.length && span_starts_with(known, name))
             return tool;
@@ -70,15 +73,13 @@ json *read_json_call(text_span text, error *err) {
     return call;
 }
 
-#define ONLY(kind) (1U << (kind))
-
-static unsigned kinds_named(const json *type) {
+unsigned kinds_named(const json *type) {
     static const struct {
         const char *name;
         unsigned kinds;
     } types[] = {
         {"string", ONLY(KIND_TEXT)},
-        {"integer", ONLY(KIND_WHOLE) | ONLY(KIND_REAL)},
+        {"integer", ONLY(KIND_WHOLE)},
         {"number", ONLY(KIND_WHOLE) | ONLY(KIND_REAL)},
         {"boolean", ONLY(KIND_FLAG)},
         {"null", ONLY(KIND_NULL)},
@@ -97,6 +98,7 @@ static unsigned kinds_named(const json *type) {
 static unsigned kinds_allowed(const json *schema) {
     static const char *const unions[] = {"anyOf", "oneOf", "allOf"};
     unsigned kinds = kinds_named(json_member(schema, "type"));
+    kinds |= kinds & ONLY(KIND_WHOLE) ? ONLY(KIND_REAL) : 0;
     for (size_t u = 0; u < COUNT(unions); u++)
         for (size_t i = 0; json_item(json_member(schema, unions[u]), i); i++)
             kinds |= kinds_allowed(json_item(json_member(schema, unions[u]), i));

@@ -13,7 +13,7 @@ pkg_check_modules(packages REQUIRED QUIET IMPORTED_TARGET cmocka jansson libpcre
 
 # A target links only the files that it reaches.
 get_filename_component(root ../.. ABSOLUTE)
-set(folders base weights weights/names tokens tokens/template text)
+set(folders base weights weights/names tokens tokens/template text text/grammar)
 list(TRANSFORM folders REPLACE ".+" "${root}/src/\\0/*.c")
 file(GLOB sources CONFIGURE_DEPENDS ${folders})
 add_library(readers STATIC ${sources} checkpoints.c ../weights/drafts.c)

@@ -21,7 +21,8 @@ void try_input(const uint8_t *bytes, size_t size) {
         return;
     error err = {0};
     json *tools = json_parse(list, strlen(list), &err);
-    reply_format format = {(reply_syntax)(bytes[0] % (SYNTAX_HARMONY + 1)), bytes[0] > 127, tools};
+    reply_format format = {(reply_syntax)(bytes[0] % (SYNTAX_HARMONY + 1)), bytes[0] > 127,
+                           .tools = tools};
     reply_parser *p = reply_parser_create(format, (const char *const[]){"STOP"}, 1, &err);
     reply_parser_add(p, (text_span){(const char *)bytes + 1, size - 1}, &err);
     reply_parser_finish(p, &err);

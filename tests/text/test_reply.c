@@ -12,7 +12,7 @@
 #include "text/reply.h"
 #include "tokens/parts.h"
 
-enum { CONTEXT = 128 };
+enum { CONTEXT = 128, SLICE = 3 };
 
 struct session {
     session_facts facts;
@@ -29,18 +29,19 @@ session_facts session_describe(const session *s) {
     return s->facts;
 }
 
-const int32_t *sequence_tokens(const sequence *q, int *count) {
-    *count = q->count;
-    return q->tokens;
+int sequence_reusable(const sequence *q, const int32_t *tokens, int count) {
+    int kept = 0;
+    while (kept < MIN(q->count, count) && q->tokens[kept] == tokens[kept])
+        kept++;
+    while (q->is_recurrent && kept > 0 && kept < q->count && !q->is_remembered[kept])
+        kept--;
+    return kept;
 }
 
 int sequence_evaluate(sequence *q, const int32_t *tokens, int count, float *logits, error *err) {
     assert_false(failed(err));
-    int kept = 0;
-    while (kept < MIN(q->count, count - (logits != NULL)) && q->tokens[kept] == tokens[kept])
-        kept++;
-    while (q->is_recurrent && kept > 0 && kept < q->count && !q->is_remembered[kept])
-        kept--;
+    int kept = sequence_reusable(q, tokens, count - (logits != NULL));
+    assert_in_range(count - kept, 0, SLICE);
     for (int i = kept; i < count; i++) {
         q->tokens[i] = tokens[i];
         q->is_remembered[i + 1] = false;
@@ -73,7 +74,9 @@ static reply_state run(const tokenizer *t, sequence *q, const text_prompt *promp
     int32_t *tokens = tokenizer_encode(t, script, strlen(script), &count, err);
     float *logits = calloc((size_t)s.facts.vocabulary, sizeof *logits);
     options.sampling.temperature = 0;
-    reply *r = reply_begin(&s, q, t, prompt, options, logits, err);
+    reply *r = reply_begin(&s, q, t, prompt, options, err);
+    while (r && !reply_read(r, SLICE, logits, err))
+        assert_true(reply_so_far(r).unread_tokens > 0);
     for (size_t i = 0; r; i++) {
         int32_t wanted = i < count ? tokens[i] : 0;
         logits[wanted] = 1;
@@ -114,10 +117,11 @@ static void each_end_is_reported(void **state) {
     };
     for (size_t i = 0; i < COUNT(cases); i++) {
         error err = {0};
-        text_prompt prompt = prompt_from_text(*state, span_of("Hello"), &err);
-        prompt.format = (reply_format){SYNTAX_JSON_CALLS, false, tools};
+        text_prompt prompt = prompt_from_text(*state, span_of("Hello"), (encode_options){0}, &err);
+        prompt.format = (reply_format){SYNTAX_JSON_CALLS, .tools = tools};
         reply_options options = {token_sampling_defaults(), cases[i].most_tokens,
-                                 (const char *const[]){"at on"}, 1, cases[i].ignores_end};
+                                 (const char *const[]){"at on"}, 1,
+                                 .ignores_end = cases[i].ignores_end};
         reply_state got =
             run(*state, &(sequence){0}, &prompt, options, cases[i].script, cases[i].answer, &err);
         assert_false(failed(&err));

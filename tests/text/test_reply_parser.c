@@ -123,8 +123,8 @@ static void each_syntax_is_split_into_its_parts(void **state) {
         text_buffer text = with_quotes(examples[i].text);
         text_buffer want = with_quotes(examples[i].want ? examples[i].want : "|");
         buffer_add(&want, examples[i].want ? span_of("") : buffer_text(&text), &(error){0});
-        text_buffer got =
-            parse((reply_format){examples[i].syntax, false, *state}, buffer_text(&text), NULL);
+        text_buffer got = parse((reply_format){examples[i].syntax, false, .tools = *state},
+                                buffer_text(&text), NULL);
         assert_string_equal(got.items, want.items);
         free(text.items);
         free(want.items);
@@ -145,7 +145,7 @@ static void any_cut_gives_the_same_parts_and_loses_nothing(void **state) {
     random_source random = {1};
     for (int round = 0; round < 3000; round++) {
         size_t first = (size_t)random_below(&random, COUNT(examples));
-        reply_format format = {examples[first].syntax, round % 5 == 0, *state};
+        reply_format format = {examples[first].syntax, round % 5 == 0, .tools = *state};
         text_buffer text = {0};
         for (size_t i = first; i < first + 3; i++) {
             text_buffer example = with_quotes(examples[MAX(i % COUNT(examples), 4)].text);

@@ -25,7 +25,7 @@ static token_sampling neutral(void) {
 static int32_t pick(token_sampler *s, const float *logits, int count, error *err) {
     float copy[SIZE];
     memcpy(copy, logits, (size_t)count * sizeof *copy);
-    return token_sampler_pick(s, copy, err);
+    return token_sampler_pick(s, copy, NULL, err);
 }
 
 static void normalise(double *p) {
@@ -135,7 +135,7 @@ static void biases_come_before_the_penalties_of_the_window(void **state) {
         token_sampler_accept(s, history[i], &err);
     for (int round = 0; round < 2; round++) {
         float logits[] = {3.5F, 4, -1, 3.5F, 9};
-        assert_int_equal(token_sampler_pick(s, logits, &err), 0);
+        assert_int_equal(token_sampler_pick(s, logits, NULL, &err), 0);
         assert_true(logits[0] == 3.5F && logits[1] == 3 && logits[2] == -2.75F &&
                     logits[3] == 3.5F);
     }
@@ -156,7 +156,7 @@ static void a_logit_that_is_no_number_is_an_error(void **state) {
                             : i % 2       ? NAN
                                           : INFINITY;
             error err = {0};
-            assert_int_equal(token_sampler_pick(s, logits, &err), -1);
+            assert_int_equal(token_sampler_pick(s, logits, NULL, &err), -1);
             assert_non_null(strstr(err.message, place % 2 ? "NaN" : "infinit"));
         }
         token_sampler_free(s);

@@ -70,7 +70,8 @@ static void try_messages(const tokenizer *t, const json *request, error *err) {
     static const char *const syntaxes[] = {"raw", "think", "json", "tags", "bare", "harmony"};
     chat_template *c = chat_template_open(t, json_text(json_member(request, "template")), err);
     chat_request chat = {json_member(request, "messages"), json_member(request, "tools"),
-                         json_member(request, "arguments"), time_of(request)};
+                         json_member(request, "arguments"), time_of(request),
+                         json_flag(json_member(request, "continues"), false)};
     text_prompt prompt = prompt_from_chat(c, chat, err);
     print_text("text", span_of(prompt.text ? prompt.text : ""));
     print_ids("ids", prompt.tokens, (size_t)prompt.count);
