@@ -100,7 +100,7 @@ static json *shape_message(const json *message, message_habits habits, error *er
     static const char *const reshaped[] = {"tool_calls", "reasoning_content", "reasoning",
                                            "thinking", NULL};
     const json *calls = json_member(message, "tool_calls"), *reasoning = NULL;
-    for (const char *const *key = reshaped + 1; *key && !json_text_length(reasoning); key++)
+    for (const char *const *key = reshaped + 1; *key && !json_text_length(reasoning) && !json_item(reasoning, 0); key++)
         reasoning = json_member(message, *key);
     if (json_kind_of(calls) != KIND_NULL && !json_is_list(calls))
         fail(err, "its tool_calls must be a list");
@@ -108,9 +108,9 @@ static json *shape_message(const json *message, message_habits habits, error *er
     json *shaped = copy_without(message, reshaped, err);
     json_put(shaped, "role", shape_role(json_span(json_member(message, "role")), habits, err), err);
     json_put(shaped, "content", shape_content(json_member(message, "content"), err), err);
-    if (json_text_length(reasoning)) {
+    if (json_text_length(reasoning) || json_item(reasoning, 0)) {
         json_put(shaped, habits.reads_thinking ? "thinking" : "reasoning_content",
-                 json_share(reasoning), err);
+                 shape_content(reasoning, err), err);
         if (habits.has_one_aside && json_count(calls))
             json_put(shaped, "content", new_text(span_of(""), err), err);
     }

@@ -63,8 +63,11 @@ def test_vulkan_makes_room_when_the_caches_outgrow_it(file, on_vulkan):
     flags = "--context 64 --micro-batch 16 --max-vram 0.012"
     actions = [evaluate(tokens[:2], sequence) for sequence in range(count)]
     rows, log = on_vulkan(flags, *actions, advance({0: tokens[2]}))
-    assert "placing the model anew" in log
+    assert "placing the model anew" not in log  # idle caches wait on the host
     assert worst_error(rows, file.wanted(tokens)[[1] * count + [2]]) < TOLERANCE
+    rows, log = on_vulkan(flags, *actions, advance(dict.fromkeys(range(count), tokens[2])))
+    assert "placing the model anew" in log
+    assert worst_error(rows, file.wanted(tokens)[[1] * count + [2] * count]) < TOLERANCE
 
 
 def test_vulkan_goes_on_after_a_fault_in_mid_reply(file, on_vulkan, tmp_path):

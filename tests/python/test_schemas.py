@@ -6,7 +6,7 @@ import re
 from decimal import Decimal
 
 import pytest
-from jsonschema import Draft202012Validator, FormatChecker
+from jsonschema import Draft202012Validator
 
 from programs import BUILD, run
 
@@ -107,7 +107,9 @@ def test_whatever_is_written_is_valid(hold, measured):
     checked = 0
     for schema, result in zip(schemas, results, strict=True):
         if "error" in result:
-            assert re.search('no value satisfies|"oneOf"|another one too|beside', result["error"])
+            assert re.search(
+                'no value satisfies|"oneOf"|another one too|Names|beside', result["error"]
+            )
         for reply in filter(None, result["replies"]):
             assert is_valid(schema, json.loads(reply["answer"])), (schema, reply)
             checked += 1
@@ -167,6 +169,7 @@ FORMATS = [
 
 
 def test_formats(hold):
+    checker = Draft202012Validator.FORMAT_CHECKER
     requests = [
         {
             "schema": {"type": "string", "format": name},
@@ -178,7 +181,7 @@ def test_formats(hold):
     for request, result in zip(requests, hold(requests), strict=True):
         assert result["allowed"] == [True, False]
         for reply in filter(None, result["replies"]):
-            assert is_valid(request["schema"], json.loads(reply["answer"]), FormatChecker())
+            assert is_valid(request["schema"], json.loads(reply["answer"]), checker)
 
 
 def test_what_cannot_be_held_is_named(hold):
@@ -243,7 +246,7 @@ def test_calls_and_answers_come_out_of_each_format(hold, syntax):
         [
             common | {"must_call": True},
             common | {"must_call": True, "only_tool": "cut"},
-            common | {"schema": PARAMETERS},
+            common | {"schema": PARAMETERS, "seeds": list(range(40))},
         ]
     )
     for result, names in (forced, {"cut", "rest"}), (named, {"cut"}):
