@@ -79,7 +79,7 @@ using namespace stand_in;
 
 stand_in_report stand_in_restart(void) {
     stand_in_report report = counts;
-    report.leaks += retainers;
+    report.contexts = retainers;
     counts = {};
     injected = {};
     return report;

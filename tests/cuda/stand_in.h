@@ -9,7 +9,7 @@
 #pragma once
 
 typedef struct {
-    int faults, leaks;
+    int faults, leaks, contexts;
     int launches, dependent_launches, graph_launches, side_launches;
 } stand_in_report;
 

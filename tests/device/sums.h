@@ -34,7 +34,7 @@ typedef struct {
     program *recorded;
 } sum;
 
-// `mask` is for Vulkan, and is left out on the CPU.
+// `mask` is for GPUs, and is left out on the CPU.
 device *open_test_device(const char *mask, error *err);
 void assert_no_error(const error *err);
 

@@ -57,8 +57,7 @@ bool card_check(card *c, CUresult result, const char *doing, error *err) {
 
 static abilities abilities_of(CUdevice handle, const pumice_device_options *options) {
     abilities a = {
-        CAN_CUBLAS | CAN_GRAPHS | CAN_BRANCHES | CAN_COPY_STREAM | CAN_MAILBOX | CAN_READ_EARLY |
-            CAN_KEEP_OPERANDS,
+        ~(unsigned)(CAN_FP8 | CAN_DEPENDENT_LAUNCH | CAN_HOPPER | CAN_CLUSTER),
         10 * card_attribute(handle, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) +
             card_attribute(handle, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
         card_attribute(handle, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),

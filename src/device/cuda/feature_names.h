@@ -14,6 +14,7 @@ enum {
     CAN_MAILBOX = 1 << 8,
     CAN_READ_EARLY = 1 << 9,
     CAN_KEEP_OPERANDS = 1 << 10,
+    CAN_RUN_LONG = 1 << 11,
 };
 
 typedef struct {
@@ -33,6 +34,7 @@ static const feature_set cuda_features[] = {
     {"mailbox", CAN_MAILBOX},
     {"early-read", CAN_READ_EARLY},
     {"kept-operands", CAN_KEEP_OPERANDS},
+    {"long-segments", CAN_RUN_LONG},
 };
 
 // Each with what it leaves out.

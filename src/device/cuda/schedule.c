@@ -7,6 +7,7 @@
 // What a multiprocessor of the slowest card does in a second. A run stops within two segments.
 static const double SLOW_FLOPS = 4e11, SLOW_BYTES = 5e9, SLOW_BUS_BYTES = 3e9;
 static const double SEGMENT_SECONDS = 0.25;
+enum { SHORT_SEGMENT = 5 }; // steps
 
 // Only a run knows how many tokens are stored.
 enum { LONG_CONTEXT = 32768 };
@@ -28,7 +29,8 @@ static void cut(const card *c, card_program *p, error *err) {
     for (int i = 0; i < (int)p->base.step_count; i++) {
         double more = slow_seconds(c, p->tasks[i].step);
         seconds += more;
-        if (!last || seconds > SEGMENT_SECONDS) {
+        if (!last || seconds > SEGMENT_SECONDS ||
+            (i - last->first == SHORT_SEGMENT && !(c->abilities.features & CAN_RUN_LONG))) {
             last = LIST_ADD(&p->segments, err);
             if (!last)
                 return;
