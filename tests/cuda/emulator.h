@@ -65,6 +65,7 @@ void note_shared(uint32_t address, size_t bytes, bool is_written);
 
 void check_atomic(const void *place, size_t bytes);
 void await_inputs();
+void allow_next_launch();
 
 // `threads` is 0 for all that have not ended, which must then come from the same `line`. Returns
 // how many of them voted.

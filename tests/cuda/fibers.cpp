@@ -97,7 +97,7 @@ void start_block(int rank, position index) {
     block &b = blocks[rank];
     b.rank = rank;
     b.alive = order.threads;
-    b.has_awaited = false;
+    b.has_awaited = b.has_allowed_early = false;
     b.fibers = fibers + rank * order.threads;
     for (named_barrier &barrier : b.barriers)
         barrier.arrived = barrier.votes = 0;
@@ -152,8 +152,7 @@ void destroy(std::vector<twin_state> &states) {
     states.clear();
 }
 
-// Returns whether any of its threads has awaited the inputs.
-bool run_cluster(position first) {
+void run_cluster(position first) {
     int count = running->cluster * running->threads;
     moment++;
     cluster_arrivals = cluster_phase = 0;
@@ -181,13 +180,9 @@ bool run_cluster(position first) {
             report_deadlock(count);
     for (fiber *f = fibers; f < fibers + count; f++)
         destroy(f->states);
-    bool has_awaited = false;
-    for (block *b = blocks; b < blocks + running->cluster; b++) {
+    for (block *b = blocks; b < blocks + running->cluster; b++)
         destroy(b->states);
-        has_awaited |= b->has_awaited;
-    }
     destroy(cluster_states);
-    return has_awaited;
 }
 
 } // namespace
@@ -199,20 +194,24 @@ uint32_t random_below(uint32_t limit) {
     return (uint32_t)((state >> 32) * limit >> 32);
 }
 
-void run(const launch_order &order) {
+bool run(const launch_order &order) {
     running = &order;
     uint64_t across = order.grid[0] / order.cluster, count = across * order.grid[1] * order.grid[2];
     uint64_t start = random_below((uint32_t)count), step = random_below(2) ? 1 : count - 1;
-    bool has_awaited = false;
+    bool has_awaited = false, holds_back = false;
     for (uint64_t i = 0; i < count; i++) {
         uint64_t n = (start + i * step) % count;
-        has_awaited |= run_cluster({(unsigned)(n % across * order.cluster),
-                                    (unsigned)(n / across % order.grid[1]),
-                                    (unsigned)(n / across / order.grid[1])});
+        run_cluster({(unsigned)(n % across * order.cluster), (unsigned)(n / across % order.grid[1]),
+                     (unsigned)(n / across / order.grid[1])});
+        for (const block *b = blocks; b < blocks + order.cluster; b++) {
+            has_awaited |= b->has_awaited;
+            holds_back |= b->has_awaited && !b->has_allowed_early;
+        }
     }
     if (!has_awaited)
         fault("no thread calls await_inputs(), so the next kernel could overtake the one before");
     running = nullptr;
+    return holds_back;
 }
 
 void fault(const char *format, ...) {

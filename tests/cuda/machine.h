@@ -50,7 +50,7 @@ struct named_barrier {
 
 struct block {
     int rank, alive;
-    bool has_awaited;
+    bool has_awaited, has_allowed_early; // the next launch, before it had awaited
     fiber *fibers;
     named_barrier barriers[16];
     std::vector<meeting> meetings;
@@ -72,7 +72,8 @@ extern fiber *current;  // NULL in the work of when_stuck
 extern uint64_t moment; // counts each meeting and barrier
 
 // fibers.cpp
-void run(const launch_order &order);
+// Returns whether all launches before it have ended when the next one may start.
+bool run(const launch_order &order);
 uint32_t random_below(uint32_t limit);
 
 // memory.cpp

@@ -178,6 +178,10 @@ void await_inputs() {
     current->home->has_awaited = true;
 }
 
+void allow_next_launch() {
+    current->home->has_allowed_early |= !current->home->has_awaited;
+}
+
 extern "C" {
 
 #define DEFINE_ACCESSES(kind, bytes)                                                               \

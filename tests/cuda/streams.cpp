@@ -260,8 +260,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
         REQUIRE(architecture() >= 90);
         if (a->id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
             order.cluster = (int)a->value.clusterDim.x;
-        else
-            is_dependent = a->id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+        is_dependent |= a->id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
     }
     REQUIRE(c.gridDimX >= 1 && c.gridDimX <= INT32_MAX);
     REQUIRE(c.gridDimY - 1 < UINT16_MAX && c.gridDimZ - 1 < UINT16_MAX);
@@ -274,8 +273,8 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, voi
     node_link made = enqueue(c.hStream, [order, kept](node &self) mutable {
         node *before = self.is_dependent ? kernel_before(self) : nullptr;
         order.number = ++launch_count;
-        order.overlaps_from = self.overlaps_from = before ? before->overlaps_from : order.number;
-        emulator::run(order);
+        order.overlaps_from = before ? before->overlaps_from : order.number;
+        self.overlaps_from = emulator::run(order) ? order.number : order.overlaps_from;
     });
     made->is_kernel = true;
     made->is_dependent = is_dependent;

@@ -19,8 +19,9 @@ static matrix part(const buffer *work, int index) {
 }
 
 static step step_for(const device *dev, const buffer *work, const buffer *pinned, strand s) {
-    step made = {OP_FETCH, .fetch = {s.right % 2 ? pinned : NULL, (int64_t)sizeof *weights * s.right,
-                                     (const uint8_t *)weights[s.right], false, part(work, s.out)}};
+    step made = {OP_FETCH,
+                 .fetch = {s.right % 2 ? pinned : NULL, (int64_t)sizeof *weights * s.right,
+                           (const uint8_t *)weights[s.right], false, part(work, s.out)}};
     if (s.left >= 0)
         made = (step){OP_ROWS, .rows = {ROWS,
                                         COLS,
@@ -35,7 +36,8 @@ static step step_for(const device *dev, const buffer *work, const buffer *pinned
 }
 
 static strand any_strand(random_source *source, bool has_fetches) {
-    int out = random_below(source, PARTS), left = (out + 1 + random_below(source, PARTS - 1)) % PARTS;
+    int out = random_below(source, PARTS),
+        left = (out + 1 + random_below(source, PARTS - 1)) % PARTS;
     int right = (out + 1 + random_below(source, PARTS - 1)) % PARTS;
     return (strand){out, has_fetches && !random_below(source, 3) ? -1 : left, right};
 }

@@ -1,5 +1,5 @@
-// What CUDA's host side asks of the driver, and does when that fails. These tests need the stand-in:
-// PUMICE_TEST_BACKEND=cuda scripts/on-emulated-cuda.sh.
+// What CUDA's host side asks of the driver, and does when that fails. These tests need the
+// stand-in: PUMICE_TEST_BACKEND=cuda scripts/on-emulated-cuda.sh.
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>

@@ -18,7 +18,8 @@ static void tangles_come_out_right(void **state) {
     device_close(dev);
 }
 
-#define WITHOUT(mask) {"without " mask, tangles_come_out_right, NULL, NULL, mask}
+#define WITHOUT(mask)                                                                              \
+    { "without " mask, tangles_come_out_right, NULL, NULL, mask }
 
 int main(void) {
     const struct CMUnitTest tests[] = {

@@ -15,6 +15,7 @@ enum {
     CAN_READ_EARLY = 1 << 9,
     CAN_KEEP_OPERANDS = 1 << 10,
     CAN_RUN_LONG = 1 << 11,
+    CAN_CARVE_OUT = 1 << 12,
 };
 
 typedef struct {
@@ -35,6 +36,7 @@ static const feature_set cuda_features[] = {
     {"early-read", CAN_READ_EARLY},
     {"kept-operands", CAN_KEEP_OPERANDS},
     {"long-segments", CAN_RUN_LONG},
+    {"carve-out", CAN_CARVE_OUT},
 };
 
 // Each with what it leaves out.

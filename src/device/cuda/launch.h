@@ -49,7 +49,7 @@ typedef struct {
 } library;
 void add_library_call(launches *list, const library *callee, const void *parameters, size_t bytes);
 
-// Whether no step of the program writes `m`, so that a kernel may read it before await_inputs().
+// Whether no step up to this one writes `m`, so that a kernel may read it before await_inputs().
 bool is_constant(const launches *list, matrix m);
 
 // A copy on the device of a static table, made once. It starts on 256 bytes.

@@ -39,6 +39,7 @@ typedef struct {
     // meet at the end of each, which is replayed as a graph.
     bool has_fetches;
     bool has_run;
+    bool makes_tokens; // a few rows of a language model: short kernels, which should overlap
 
     span habit;             // the read that followed its last run
     uint64_t release_count; // the card's at that run: any release may have freed the habit's memory

@@ -143,10 +143,10 @@ program *card_record(card *c, const step *steps, size_t count, error *err) {
         schedule(c, p, err);
     }
     recorder r = {{&c->abilities, .err = err}, c, .p = p};
-    for (size_t i = 0; i < p->base.step_count; i++)
-        note_writes(&r, &steps[i]);
-    for (size_t i = 0; i < p->base.step_count && !failed(err); i++)
+    for (size_t i = 0; i < p->base.step_count && !failed(err); i++) {
+        note_writes(&r, p->tasks[i].step);
         add_launches(&r, &p->tasks[i]);
+    }
     free(r.written.items);
     charge_driver(c, free_before);
     if (!failed(err))

@@ -26,13 +26,19 @@ static void put_launch(player *pl, const launch *l, int lane, error *err) {
             l->callee->enqueue(state, l->parameters, c->lanes[lane], err);
         return;
     }
-    CUlaunchAttribute attributes[2];
+    CUlaunchAttribute attributes[3];
     CUlaunchConfig config = {l->grid[0], l->grid[1],      l->grid[2],     l->threads, 1,
                              1,          l->shared_bytes, c->lanes[lane], attributes, 0};
     if (is_dependent)
         attributes[config.numAttrs++] =
             (CUlaunchAttribute){CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
                                 .value.programmaticStreamSerializationAllowed = 1};
+    // Kernels share a multiprocessor only if they divide its cache in the same way.
+    unsigned overlapping = CAN_DEPENDENT_LAUNCH | CAN_CARVE_OUT;
+    if (pl->p->makes_tokens && (c->abilities.features & overlapping) == overlapping)
+        attributes[config.numAttrs++] =
+            (CUlaunchAttribute){CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
+                                .value.sharedMemCarveout = CU_SHAREDMEM_CARVEOUT_MAX_SHARED};
     if (l->cluster > 1)
         attributes[config.numAttrs++] = (CUlaunchAttribute){CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
                                                             .value.clusterDim = {l->cluster, 1, 1}};

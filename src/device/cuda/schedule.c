@@ -122,6 +122,8 @@ void schedule(card *c, card_program *p, error *err) {
     for (size_t i = 0; facts && i < count; i++) {
         p->tasks[i].step = &p->steps[order[i]];
         p->has_fetches = p->has_fetches || p->steps[i].op == OP_FETCH;
+        p->makes_tokens = p->makes_tokens || (p->steps[i].op == OP_CACHED_ATTENTION &&
+                                              p->steps[i].cached.out.rows <= MATVEC_ROWS);
     }
     if (facts)
         cut(c, p, err);

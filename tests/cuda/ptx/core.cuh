@@ -13,6 +13,7 @@
         [](const void *p) { name##_body(*(const parameters *)p); }, sizeof(parameters), threads};  \
     static void name##_body(const parameters &p)
 
+using emulator::allow_next_launch;
 using emulator::await_inputs;
 using emulator::commit_copies;
 using emulator::shared_address;
@@ -20,9 +21,6 @@ using emulator::shared_memory;
 
 template <typename T = uint8_t> DEVICE T *global_as(uint64_t address) {
     return (T *)address;
-}
-
-DEVICE void allow_next_launch() {
 }
 
 DEVICE void prefetch_l2(const void *) {
