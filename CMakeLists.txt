@@ -39,6 +39,9 @@ find_package(OpenMP REQUIRED)
 find_package(PkgConfig REQUIRED)
 include(GNUInstallDirs)
 include(cmake/layers.cmake)
+if(WIN32)
+    include(src/base/windows/windows.cmake)
+endif()
 
 # Where dlopen finds pumice's own modules: beside the program, or in LIBDIR/pumice.
 file(RELATIVE_PATH modules_from_programs

@@ -1,8 +1,21 @@
+# The C files of the current folder. On Windows those of its windows/ are added, each in place of
+# any namesake.
+function(pumice_sources result)
+    file(GLOB sources CONFIGURE_DEPENDS *.c)
+    if(WIN32)
+        file(GLOB own CONFIGURE_DEPENDS windows/*.c windows/*.rc)
+        list(TRANSFORM own REPLACE "/windows/([^/]+)$" "/\\1" OUTPUT_VARIABLE replaced)
+        list(REMOVE_ITEM sources "" ${replaced})
+        list(APPEND sources ${own})
+    endif()
+    set(${result} ${sources} PARENT_SCOPE)
+endfunction()
+
 # pumice_layer(NAME [USES layers...] [PACKAGES pkg-config names...])
 # The static library pumice_NAME, from the C files of the current folder.
 function(pumice_layer name)
     cmake_parse_arguments(ARG "" "" "USES;PACKAGES" ${ARGN})
-    file(GLOB sources CONFIGURE_DEPENDS *.c)
+    pumice_sources(sources)
     add_library(pumice_${name} STATIC ${sources})
     target_include_directories(pumice_${name}
         PUBLIC "${PROJECT_SOURCE_DIR}/src" "${PROJECT_SOURCE_DIR}/include")

@@ -4,7 +4,7 @@ get_property(layers GLOBAL PROPERTY pumice_layers)
 get_property(packages GLOBAL PROPERTY pumice_packages)
 list(REMOVE_DUPLICATES packages)
 pkg_check_modules(pumice_packages REQUIRED QUIET IMPORTED_TARGET ${packages})
-set(system_libraries ${OpenMP_C_LIB_NAMES} ${CMAKE_DL_LIBS} m)
+set(system_libraries ${OpenMP_C_LIB_NAMES} ${CMAKE_DL_LIBS} ${platform_libraries} m)
 
 # All layers as one object, in which only the public names are still global.
 set(whole "${PROJECT_BINARY_DIR}/pumice${CMAKE_C_OUTPUT_EXTENSION}")
@@ -17,8 +17,10 @@ add_custom_target(pumice_whole DEPENDS "${whole}")
 
 add_library(pumice_shared SHARED "${whole}")
 target_link_libraries(pumice_shared PRIVATE PkgConfig::pumice_packages ${system_libraries})
-# Threads of OpenMP outlive a call, so the code must outlive dlclose.
-target_link_options(pumice_shared PRIVATE LINKER:--no-undefined,-z,nodelete)
+if(UNIX)
+    # Threads of OpenMP outlive a call, so the code must outlive dlclose.
+    target_link_options(pumice_shared PRIVATE LINKER:--no-undefined,-z,nodelete)
+endif()
 # The number changes only if programs must be built again, which test_abi.py prevents.
 set_target_properties(pumice_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
     INSTALL_RPATH "$ORIGIN;$ORIGIN/pumice")

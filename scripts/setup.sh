@@ -97,7 +97,7 @@ if [[ $goal == cross ]]; then
     # Debian 12's MinGW has the old C runtime, and conda-forge's libraries the universal one.
     install_from_conda .tools/cross/mingw gcc_impl_win-64=14
     CONDA_SUBDIR=win-64 install_from_conda .tools/cross/windows libcurl libiconv libjpeg-turbo \
-        libpng libwebp-base openssl pcre2 zlib
+        libpng libwebp-base libwinpthread openssl pcre2 zlib
 fi
 
 if [[ $goal == test ]]; then

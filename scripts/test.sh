@@ -39,7 +39,7 @@ stage_lint() {
     # With this name defined, immintrin.h includes only the instructions that a file is compiled for.
     flags+=(--extra-arg=-D__SCE__)
     # clang-tidy counts aloud the warnings that it hides in system headers.
-    find app src tests -name '*.c' -print0 |
+    find app src tests -name '*.c' -not -path '*/windows/*' -print0 |
         xargs -0 -n 4 -P $jobs "$clang_tidy" -p "$PUMICE_BUILD" --quiet "${flags[@]}" 2>&1 |
         sed '/ warnings\? generated\.$/d'
 }

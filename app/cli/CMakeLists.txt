@@ -2,7 +2,7 @@ pkg_check_modules(program_packages REQUIRED QUIET IMPORTED_TARGET jansson libcry
 
 add_subdirectory(../server server)
 
-file(GLOB sources CONFIGURE_DEPENDS *.c)
+pumice_sources(sources)
 add_executable(pumice ${sources})
 target_include_directories(pumice PRIVATE "${PROJECT_SOURCE_DIR}/include")
 target_link_libraries(pumice PRIVATE pumice_server pumice_engine PkgConfig::program_packages m)

@@ -9,6 +9,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "platform.h"
+
 void refuse(pumice_error *err, const char *format, ...) {
     if (failed(err))
         return;
@@ -79,7 +81,8 @@ bool path_exists(const char *path) {
 
 file_path cache_folder(const char *below) {
     pumice_error too_long = {0};
-    const char *cache = environment_value("XDG_CACHE_HOME"), *home = environment_value("HOME");
+    const char *cache = environment_value("XDG_CACHE_HOME"),
+               *home = environment_value(HOME_VARIABLE);
     file_path path = make_path(&too_long, "%s%s/pumice/%s",
                                cache  ? cache
                                : home ? home
@@ -90,7 +93,7 @@ file_path cache_folder(const char *below) {
 
 void make_folders(const char *folder, pumice_error *err) {
     file_path path = make_path(err, "%s/", folder);
-    for (char *end = strchr(path.text + 1, '/'); end && !failed(err); end = strchr(end + 1, '/')) {
+    for (char *end = path.text; !failed(err) && (end = strpbrk(end + 1, PATH_SEPARATORS));) {
         *end = '\0';
         if (mkdir(path.text, 0777) != 0 && errno != EEXIST)
             refuse(err, "cannot create the folder %s: %s", path.text, strerror(errno));

@@ -7,7 +7,9 @@
 #include "pumice.h"
 
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
+#ifndef PRINTF_LIKE
 #define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+#endif
 
 static inline bool failed(const pumice_error *err) {
     return err->status != PUMICE_OK;

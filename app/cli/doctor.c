@@ -4,6 +4,7 @@
 
 #include "commands.h"
 #include "console.h"
+#include "platform.h"
 
 enum { NAME_WIDTH = 30, MAX_DEVICES = 64, MAX_NOTES = 16, NOTE_BYTES = 512 };
 
@@ -15,7 +16,7 @@ typedef struct {
 
 // A driver's or the loader's words may hold a path.
 static void print_without_home(const char *text) {
-    const char *home = environment_value("HOME");
+    const char *home = environment_value(HOME_VARIABLE);
     size_t length = home ? strlen(home) : 0;
     while (*text) {
         bool is_home = length > 1 && strncmp(text, home, length) == 0;

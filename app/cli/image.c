@@ -1,4 +1,3 @@
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -9,6 +8,7 @@
 #include "inputs.h"
 #include "loras.h"
 #include "output.h"
+#include "platform.h"
 #include "repeat.h"
 
 static bool on_step(const pumice_progress *progress, void *context) {
@@ -45,7 +45,7 @@ static void draw_and_save(pumice_image_model *model, const settings *job,
 }
 
 static void draw_command(settings *job, pumice_error *err) {
-    signal(SIGPIPE, SIG_IGN); // a reader that leaves early must not cost the picture
+    outlive_readers(); // a reader that leaves early must not cost the picture
     job->output = job->output ? job->output : "output.png";
     if (job->wants_json && !job->is_dry_run)
         refuse(err, "--json needs --dry-run");

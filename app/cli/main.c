@@ -6,7 +6,7 @@
 #include "commands.h"
 #include "completion.h"
 #include "console.h"
-#include "signals.h"
+#include "platform.h"
 #include "text.h"
 
 static const command commands[] = {
@@ -151,7 +151,7 @@ static void run(int count, char **arguments, settings *chosen, pumice_error *err
 
 int main(int count, char **arguments) {
     setvbuf(stderr, NULL, _IOLBF, BUFSIZ);
-    watch_signals();
+    platform_start();
 
     pumice_error err = {0};
     settings chosen;

@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "platform.h"
 #include "signals.h"
 
 // The end of `name` if it has none that names a format.
@@ -81,7 +82,7 @@ static void try_writing_beside(const char *path, pumice_error *err) {
 
 void output_prepare(const settings *chosen, pumice_error *err) {
     size_t length = strlen(chosen->output);
-    if (length == 0 || chosen->output[length - 1] == '/')
+    if (length == 0 || strchr(PATH_SEPARATORS, chosen->output[length - 1]))
         refuse(err, "--output needs a file's name, not '%s'", chosen->output);
     for (int i = 0; i < chosen->request.batch_count && !failed(err); i++) {
         file_path path = output_path(chosen, i, err);

@@ -1,10 +1,10 @@
 #include "sets.h"
 
-#include <errno.h>
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
-#include <unistd.h>
+
+#include "platform.h"
 
 #define KLEIN_4B "Comfy-Org/vae-text-encorder-for-flux-klein-4b" // spelled so on the hub
 #define Z_IMAGE_TURBO "Comfy-Org/z_image_turbo"
@@ -154,10 +154,7 @@ file_path models_folder(pumice_error *err) {
 
 // share/ is beside the program in a build folder, and beside its bin/ once it is installed.
 static file_path sample_path(const char *name, pumice_error *err) {
-    file_path program = {""};
-    if (readlink("/proc/self/exe", program.text, sizeof program.text - 1) < 0)
-        refuse(err, "cannot find the program's own folder: %s", strerror(errno));
-    file_path folder = folder_of(program.text);
+    file_path folder = folder_of(program_path(err).text);
     file_path built = make_path(err, "%s/share/pumice/sample/%s", folder.text, name);
     file_path installed = make_path(err, "%s/../share/pumice/sample/%s", folder.text, name);
     if (path_exists(built.text))

@@ -3,9 +3,6 @@
 
 #include <stdbool.h>
 
-// Call it before any thread is started.
-void watch_signals(void);
-
 // While it is on, the first Ctrl-C is only noted. Either call forgets that.
 void catch_interrupt(bool is_on);
 bool was_interrupted(void);
@@ -16,3 +13,13 @@ void catch_any_ending(void);
 // Between these two, a signal that would end the program waits.
 void hold_signals(void);
 void release_signals(void);
+
+// For platform.c
+
+// Removes the files that are half written, and lets no more be begun.
+void prepare_to_end(void);
+
+// Notes a signal that the program awaits. For any other it prepares to end, and returns false.
+bool survives_signal(bool is_interrupt);
+
+_Noreturn void end_on_lost_page(void); // a signal handler may call it

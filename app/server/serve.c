@@ -1,5 +1,4 @@
 // `pumice serve`, from its start to its stop.
-#include <signal.h>
 #include <time.h>
 
 #include "catalogue.h"
@@ -9,6 +8,7 @@
 #include "guards.h"
 #include "http.h"
 #include "jobs.h"
+#include "platform.h"
 #include "signals.h"
 #include "text_service.h"
 #include "worker.h"
@@ -60,9 +60,7 @@ static void complete_flags(settings *chosen, pumice_error *err) {
 }
 
 void serve_command(settings *chosen, pumice_error *err) {
-#ifdef SIGPIPE
-    signal(SIGPIPE, SIG_IGN); // a reader of the log may leave
-#endif
+    outlive_readers(); // of the log
     complete_flags(chosen, err);
     server s = {.flags = chosen, .lock = PTHREAD_MUTEX_INITIALIZER};
     chat_inputs_read(&s.chat, chosen, err);

@@ -10,7 +10,9 @@
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 #endif
+#ifndef PRINTF_LIKE
 #define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+#endif
 
 #define MIB ((int64_t)1 << 20)
 #define GIB ((int64_t)1 << 30)

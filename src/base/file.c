@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/memory.h"
+#include "base/platform.h"
 
 mapped_file file_map(const char *path, error *err) {
     mapped_file file = {0};
@@ -56,16 +57,18 @@ bool is_folder(const char *path) {
 }
 
 const char *path_base_name(const char *path) {
-    const char *separator = strrchr(path, '/');
-    return separator ? separator + 1 : path;
+    for (const char *separator; (separator = strpbrk(path, PATH_SEPARATORS));)
+        path = separator + 1;
+    return path;
 }
 
 void make_parents(const char *path, error *err) {
     arena pool = {0};
     char *prefix = failed(err) ? NULL : arena_text(&pool, path, strlen(path), err);
-    for (char *end = prefix; end && *end && !failed(err) && (end = strchr(end + 1, '/'));) {
+    for (char *end = prefix;
+         end && *end && !failed(err) && (end = strpbrk(end + 1, PATH_SEPARATORS));) {
         *end = '\0';
-        if (mkdir(prefix, 0777) != 0 && !is_folder(prefix))
+        if (mkdir(prefix, 0777) != 0 && errno != EEXIST)
             fail(err, "cannot create the folder %s: %s", prefix, strerror(errno));
         *end = '/';
     }

@@ -230,7 +230,7 @@ static void resolve_noise(pumice_image_request *r, error *err) {
         noise_name(r->sampler_rng, err);
     // 32 bits are all that the CPU generator reads, and survive any program's JSON.
     uint32_t fresh = 0;
-    if (r->seed < 0 && getentropy(&fresh, sizeof fresh) != 0)
+    if (r->seed < 0 && getrandom(&fresh, sizeof fresh, 0) < 0)
         fail(err, "the system has no random seed to give");
     r->seed = r->seed < 0 ? fresh : r->seed;
     require_range("the batch count", r->batch_count, 1, PUMICE_MAX_BATCH, err);

@@ -5,10 +5,10 @@
 
 // The bytes of data/<name>.bin.
 #define EMBED(name)                                                                                \
-    __asm__(".pushsection .rodata\n" #name ":\n"                                                   \
+    __asm__(".section .rodata\n" #name ":\n"                                                       \
             ".incbin \"" DATA_FOLDER #name ".bin\"\n"                                              \
-            ".popsection");                                                                        \
-    extern __attribute__((visibility("hidden"))) const uint8_t(name)[]
+            ".text");                                                                              \
+    extern const uint8_t(name)[]
 
 EMBED(qwen3_merges);
 EMBED(clip_merges);

@@ -1,9 +1,9 @@
 // Which tensors go into a converted file, under which names.
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "base/log.h"
+#include "base/platform.h"
 #include "weights/recode.h"
 
 // A file, or its shards, and the networks in it.
@@ -197,10 +197,8 @@ static void list_metadata(export_job *e) {
 }
 
 static void refuse_own_input(const checkpoint *file, const char *path, error *err) {
-    struct stat output, input;
-    for (size_t i = 0; file && i < file->sources.count && stat(path, &output) == 0; i++)
-        if (stat(file->sources.items[i].path, &input) == 0 && input.st_dev == output.st_dev &&
-            input.st_ino == output.st_ino)
+    for (size_t i = 0; file && i < file->sources.count; i++)
+        if (is_same_file(file->sources.items[i].path, path))
             fail(err, "%s is one of the files to convert; write to another", path);
 }
 

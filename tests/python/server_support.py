@@ -5,6 +5,7 @@ import http.client
 import io
 import json
 import re
+import signal
 import subprocess
 import tempfile
 import time
@@ -86,7 +87,7 @@ class Server:
 
 
 @contextmanager
-def serving(*flags, command=(BUILD / "pumice", "serve"), env=None):
+def serving(*flags, command=(BUILD / "pumice", "serve"), env=None, stop=signal.SIGTERM):
     """It must stop cleanly, which under ASan means without a leak."""
     with tempfile.NamedTemporaryFile(suffix=".log") as log:
         words = [*command, "--port", 0, "--backend", "cpu", *flags]
@@ -102,7 +103,7 @@ def serving(*flags, command=(BUILD / "pumice", "serve"), env=None):
         try:
             server.port = int(until(address, "the server to listen")[1])
             yield server
-            process.terminate()
+            process.send_signal(stop)
             assert process.wait(60) == 0, server.log[-4000:]
         finally:
             process.kill()

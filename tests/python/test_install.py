@@ -98,7 +98,7 @@ def test_a_library_shows_the_functions_of_the_header_alone(libraries, name, tabl
     header = succeed("cc", "-E", "-P", ROOT / "include/pumice.h")
     declared = re.findall(r"^(?!typedef).*?\b(pumice_\w+)\(", header, re.MULTILINE)
     symbols = succeed("nm", table, "--defined-only", libraries / name)
-    assert {"pumice_draw"} <= set(re.findall(r"^\w+ \w (.+)", symbols, re.MULTILINE)) <= {*declared}
+    assert sorted(re.findall(r"^\w+ \w (.+)", symbols, re.MULTILINE)) == sorted(declared)
 
 
 def check_example(program, is_shared, prefix, wanted):

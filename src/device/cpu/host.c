@@ -1,15 +1,14 @@
 #include "device/cpu/host.h"
 
 #include <omp.h>
-#include <sched.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "base/platform.h"
+
 #ifdef __x86_64__
 #include <cpuid.h>
-#include <sys/syscall.h>
 
 void host_processor_name(char *name, size_t capacity) {
     unsigned words[13] = {0};
@@ -66,9 +65,8 @@ bool host_has_fast_avx512_bf16(void) {
 }
 
 bool host_has_amx(void) {
-    enum { AMX = 1 << 22 | 1 << 24 | 1 << 25, REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
-    return has_avx512_bf16() && (extended_features(0).d & AMX) == AMX &&
-           syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
+    enum { AMX = 1 << 22 | 1 << 24 | 1 << 25 };
+    return has_avx512_bf16() && (extended_features(0).d & AMX) == AMX && system_allows_amx();
 }
 #else
 void host_processor_name(char *name, size_t capacity) {
@@ -92,34 +90,8 @@ uint64_t host_memory_bytes(void) {
     return (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
 }
 
-#ifdef __linux__
-// A core is named by the first of its hardware threads.
-static int core_of(int cpu) {
-    char path[96], list[16];
-    snprintf(path, sizeof path, "/sys/devices/system/cpu/cpu%d/topology/thread_siblings_list", cpu);
-    FILE *file = fopen(path, "r");
-    if (!file)
-        return cpu;
-    int core = fgets(list, sizeof list, file) ? (int)strtol(list, NULL, 10) : cpu;
-    fclose(file);
-    return core;
-}
-
 int host_physical_cores(void) {
-    cpu_set_t allowed, cores;
     // With places set, OpenMP has already narrowed this thread's mask to one of them.
-    if (omp_get_num_places() > 0)
-        return omp_get_num_places();
-    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0)
-        return omp_get_num_procs();
-    CPU_ZERO(&cores);
-    for (int cpu = 0; cpu < CPU_SETSIZE; cpu++)
-        if (CPU_ISSET(cpu, &allowed))
-            CPU_SET(core_of(cpu), &cores);
-    return CPU_COUNT(&cores);
+    int cores = omp_get_num_places() > 0 ? omp_get_num_places() : allowed_cores();
+    return cores > 0 ? cores : omp_get_num_procs();
 }
-#else
-int host_physical_cores(void) {
-    return omp_get_num_procs();
-}
-#endif

@@ -5,11 +5,12 @@
 #include <string.h>
 
 #include "base/log.h"
+#include "base/platform.h"
 
 vulkan_api vk;
 
 static void start_once(void) {
-    void *library = dlopen("libvulkan.so.1", RTLD_NOW | RTLD_LOCAL);
+    void *library = dlopen(VULKAN_LOADER, RTLD_NOW | RTLD_LOCAL);
     void *symbol = library ? dlsym(library, "vkGetInstanceProcAddr") : NULL;
     if (!symbol) {
         log_debug("no Vulkan: %s", dlerror());

@@ -10,6 +10,7 @@ find_package(OpenMP REQUIRED)
 
 get_filename_component(root ../../.. ABSOLUTE)
 set(sources base/clock.c base/error.c base/file.c base/host_memory.c base/log.c base/memory.c
+    base/platform.c
     weights/code_books.c weights/encoders.c weights/randomise.c weights/types.c)
 list(TRANSFORM sources PREPEND "${root}/src/")
 add_library(pumice_weights STATIC ${sources} printable.c)
