@@ -124,6 +124,9 @@ void attention_cases(check *t) {
         {150, 141, 4, 2, 8, MILD, false, false, VIEW, BIAS_BY_HEAD},
         {45, 45, 2, 2, 8, SHARP, true, true, PADDED, BIAS_BY_HEAD},
         {300, 300, 2, 2, 72, MILD, false, false, PADDED, MASK},
+        // So few queries and so many keys that a kernel may cut the keys.
+        {70, 2300, 4, 2, 64, SHARP, false, true, PADDED, UNBIASED},
+        {9, 1130, 7, 1, 128, MILD, false, false, VIEW, UNBIASED},
     };
     if (t->is_timing) {
         time_attention(t);

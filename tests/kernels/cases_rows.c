@@ -106,6 +106,8 @@ static const pass_case passes[] = {
      1e6F,
      {LOAD(F32), NUMBER(ROW_RMS_NORM, 1e-6F), WITH(ROW_MULTIPLY, ONE_ROW), STORE(F32)}},
     {"after group norm", 1001, 40, 40, 0, 2, AFTER_GROUP_NORM},
+    {"after group norm", 101, 96, 96, 0, 2, AFTER_GROUP_NORM},
+    {"copy", 5, 1040, 1040, 0, 1, {LOAD(BF16), STORE(F32)}},
     {"saturating",
      2,
      500,
@@ -139,6 +141,13 @@ static const pass_case passes[] = {
      0,
      1,
      {LOAD(F32), WITH(ROW_MULTIPLY, ONE_SPAN), WITH(ROW_ADD, ROW_SPANS), STORE(F32)}},
+    {"element-wise by long span",
+     2,
+     34000,
+     17000,
+     0,
+     1,
+     {LOAD(F32), WITH(ROW_ADD, ONE_SPAN), STORE(F32)}},
 };
 
 static const pass_case narrow_passes[] = {

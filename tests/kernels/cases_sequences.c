@@ -231,6 +231,9 @@ void cached_attention_cases(check *t) {
         {{33, 0, 250, true}, 5, 1, 96, 0, QWEN3 | Q8},
         {{1, 0, 270, true}, 8, 1, 256, 0, QWEN35 | Q8},
         {{20, 0, 30, true}, 8, 1, 256, 0, QWEN35 | Q8},
+        {{1, 0, 4400, true}, 4, 1, 128, 0, QWEN3 | SINKS},
+        {{2, 1, 900, false}, 3, 1, 96, 500, LLAMA | Q8},
+        {{140, 0, 500, true}, 4, 2, 128, 0, QWEN3 | SINKS},
     };
     if (t->is_timing) {
         time_cached(t);

@@ -1,0 +1,209 @@
+// What the flash attention kernels share. A warp has 16 queries of one head, and both its scores
+// and its sums lie as the matrix instructions leave them: number i of a lane is in row
+// lane / 4 + 8 (i / 2 % 2) and column 8 (i / 4) + 2 (lane % 4) + i % 2.
+#pragma once
+
+#include "device/cuda/kernels/pages.cuh"
+
+// Finite, so that a row which has seen nothing does not subtract infinity from itself.
+constexpr float NO_SCORE = -1e30f;
+
+// One query's softmax so far, among four lanes. Weights are 2^(score - top).
+struct running_softmax {
+    float top = NO_SCORE, total = 0; // the lane's share of the total
+
+    // Returns the factor for the sums so far. Weights may reach 2^8 before `top` follows them, so
+    // that it is nearly always 1.
+    MEMBER float follow(float highest) {
+        float before = top;
+        top = highest > top + 8 ? highest : top;
+        float fade = fast_exp2(before - top);
+        total *= fade;
+        return fade;
+    }
+
+    MEMBER float weigh(float score, float scale) {
+        float weight = fast_exp2(fmaf(score, scale, -top));
+        total += weight;
+        return weight;
+    }
+
+    // Ends the softmax. The level is the score that alone would weigh as much as all did.
+    MEMBER float finish(float &level) const {
+        float sum = warp_sum<4>(total);
+        level = sum == 0 ? NO_SCORE : top + __log2f(sum);
+        return sum == 0 ? 0 : fast_reciprocal(sum);
+    }
+};
+
+// Which keys each query sees.
+template <bool IS_PAGED> struct key_extent {
+    const flash_parameters &p;
+    address pages = 0;
+    int start = 0, tokens, keys; // `start` is the first query's position
+
+    MEMBER explicit key_extent(const flash_parameters &p) : p(p), tokens(p.q.rows), keys(p.k.rows) {
+        if constexpr (IS_PAGED) {
+            token_place place = *row_at<token_place>(p.places, 0);
+            pages = place.pages;
+            start = place.position;
+            keys = place.last + 1;
+            tokens = keys - start;
+        }
+    }
+
+    MEMBER int last(int query) const {
+        return IS_PAGED || p.is_causal ? min(start + query, keys - 1) : keys - 1;
+    }
+
+    MEMBER int first(int query) const {
+        return IS_PAGED ? max(last(query) + 1 - p.window, 0) : 0;
+    }
+
+    // The first block of keys that a tile needs, and the one after its last.
+    template <int QUERIES, int BLOCK> MEMBER int2 blocks(int query) const {
+        int from = first(query) / BLOCK;
+        return make_int2(from, 1 + (query < tokens ? last(query + QUERIES - 1) / BLOCK : from));
+    }
+};
+
+template <int N> DEVICE void scale_rows(float (&values)[N], const float (&factors)[2]) {
+#pragma unroll
+    for (int i = 0; i < N; i++)
+        values[i] *= factors[i / 2 % 2];
+}
+
+// A warp's queries.
+struct query_rows {
+    int head, first;
+
+    // The lane's two.
+    MEMBER int at(int half) const {
+        return first + lane_index() / 4 + 8 * half;
+    }
+};
+
+struct warp_softmax {
+    query_rows queries;
+    int clear_from, clear_to; // all the queries see these keys
+    running_softmax rows[2];
+
+    template <bool IS_PAGED>
+    MEMBER warp_softmax(const key_extent<IS_PAGED> &extent, query_rows queries)
+        : queries(queries), clear_from(extent.first(queries.first + 15)),
+          clear_to(extent.last(queries.first) + 1) {
+        if (IS_PAGED && extent.p.sinks.rows)
+            rows[0] = rows[1] = {row_at<float>(extent.p.sinks, 0)[queries.head] * LOG2_E, 0.25f};
+    }
+
+    template <bool IS_PAGED, int N>
+    MEMBER void hide(const key_extent<IS_PAGED> &extent, float (&scores)[N], int first_key) const {
+        int key = first_key + 2 * (lane_index() % 4);
+#pragma unroll
+        for (int i = 0; i < N; i++) {
+            int col = 8 * (i / 4) + i % 2, row = queries.at(i / 2 % 2);
+            if (col > extent.last(row) - key || (IS_PAGED && col < extent.first(row) - key))
+                scores[i] = -INFINITY;
+        }
+    }
+
+    // Turns scores into weights, and gives the factors for the sums so far.
+    template <bool IS_PAGED, int N>
+    MEMBER void weigh(const key_extent<IS_PAGED> &extent, float (&scores)[N], int first_key,
+                      float (&fades)[2]) {
+        if (first_key + 2 * N > clear_to || (IS_PAGED && first_key < clear_from))
+            hide(extent, scores, first_key);
+        float highest[4] = {scores[0], scores[1], scores[2], scores[3]}, scale = extent.p.scale;
+#pragma unroll
+        for (int i = 4; i < N; i++)
+            highest[i % 4] = fmaxf(highest[i % 4], scores[i]);
+#pragma unroll
+        for (int i = 0; i < 2; i++)
+            fades[i] =
+                rows[i].follow(warp_max<4>(fmaxf(highest[2 * i], highest[2 * i + 1])) * scale);
+#pragma unroll
+        for (int i = 0; i < N; i++)
+            scores[i] = rows[i / 2 % 2].weigh(scores[i], scale);
+    }
+
+    template <int N>
+    MEMBER void normalise(float (&sums)[N], float scale, float (&levels)[2]) const {
+        scale_rows(sums, {scale * rows[0].finish(levels[0]), scale * rows[1].finish(levels[1])});
+    }
+};
+
+template <int N> DEVICE void fade(float (&sums)[N], const float (&fades)[2]) {
+    if (__any_sync(ALL_LANES, fades[0] != 1 || fades[1] != 1))
+        scale_rows(sums, fades);
+}
+
+// The next product's left operand: words 4 i to 4 i + 3 are for the keys from 16 i.
+template <value_type TYPE, int N>
+DEVICE void pack_weights(const float (&weights)[N], uint32_t (&packed)[N / 8][4]) {
+#pragma unroll
+    for (int i = 0; i < N / 2; i++)
+        packed[i / 4][i % 4] = pack_pair(TYPE, weights[2 * i], weights[2 * i + 1]);
+}
+
+// Among each four lanes, word i of lane t becomes word t of lane i.
+DEVICE uint4 transposed(uint32_t (&words)[4]) {
+#pragma unroll
+    for (int bit = 1; bit <= 2; bit++) {
+        bool is_second = lane_index() & bit;
+#pragma unroll
+        for (int low = 0; low <= 3 - bit; low += 3 - bit) {
+            uint32_t &a = words[low], &b = words[low + bit];
+            uint32_t got = __shfl_xor_sync(ALL_LANES, is_second ? a : b, bit);
+            a = is_second ? got : a;
+            b = is_second ? b : got;
+        }
+    }
+    return make_uint4(words[0], words[1], words[2], words[3]);
+}
+
+template <bool IS_PAGED, int N>
+DEVICE void store_rows(const key_extent<IS_PAGED> &extent, query_rows queries, float (&sums)[N]) {
+    constexpr int SIZE = 2 * N;
+    const flash_parameters &p = extent.p;
+    int lane = lane_index() % 4, size = p.head_size, head = queries.head;
+#pragma unroll
+    for (int half = 0; half < 2; half++) {
+        int row = min(queries.at(half), p.out.rows - 1), first = 2 * half;
+        int end = queries.at(half) < p.out.rows ? size : 0;
+        if (IS_PAGED && p.gates.rows) {
+            const float2 *gates = row_at<float2>(p.gates, row) + head * size + lane;
+#pragma unroll
+            for (int j = 0; j < SIZE / 8; j++) {
+                float2 gate = gates[8 * j < size ? 4 * j : 0];
+                sums[first + 4 * j] *= sigmoid(gate.x);
+                sums[first + 4 * j + 1] *= sigmoid(gate.y);
+            }
+        }
+        auto pair = [&](int j) {
+            bool is_padding = IS_PAGED && row >= extent.tokens;
+            return make_float2(is_padding ? 0 : sums[first + 4 * j],
+                               is_padding ? 0 : sums[first + 4 * j + 1]);
+        };
+        uint8_t *to = row_at(p.out, row);
+        if (p.out.type == TYPE_F32) {
+            float2 *pairs = (float2 *)to + (head * size / 2 + lane);
+#pragma unroll
+            for (int j = 0; j < SIZE / 8; j++)
+                if (8 * j < end)
+                    pairs[4 * j] = pair(j);
+            continue;
+        }
+        // Each lane gathers 16 bytes, so that whole sectors are written.
+        uint4 *octets = (uint4 *)to + (head * size / 8 + lane);
+#pragma unroll
+        for (int j = 0; j < SIZE / 8; j += 4) {
+            uint32_t words[4];
+#pragma unroll
+            for (int i = 0; i < 4; i++)
+                words[i] = pack_pair(p.out.type, pair(j + i).x, pair(j + i).y);
+            uint4 octet = transposed(words);
+            if (8 * (j + lane) < end)
+                octets[j] = octet;
+        }
+    }
+}
