@@ -56,6 +56,7 @@ foreach(layer base weights graph device plan tokens models image text engine)
     add_subdirectory(src/${layer})
 endforeach()
 include(cmake/library.cmake)
+add_subdirectory(python)
 
 if(PUMICE_PROGRAM)
     add_subdirectory(app/cli)

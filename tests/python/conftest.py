@@ -12,7 +12,9 @@ from pathlib import Path
 
 import pytest
 
-from programs import DEVICES
+from programs import BUILD, DEVICES
+
+os.environ["PUMICE_NATIVE"] = str(BUILD / "python" / "native")
 
 # The models are small, and the cores are shared with other workers and a software GPU.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
