@@ -6,6 +6,7 @@
 
 #define DEVICE static inline
 #define MEMBER inline
+#define OUT_OF_LINE static __attribute__((noinline, unused))
 
 #define KERNEL(name, parameters, threads, blocks)                                                  \
     static void name##_body(const parameters &p);                                                  \

@@ -21,7 +21,8 @@ DEVICE int column_of(const delta_parameters &p, int part, int head) {
 }
 
 DEVICE float *state_of(const delta_parameters &p, const token_place &place, int head) {
-    return (float *)(place.state + p.net.state_offset) + head * p.net.head_size * p.net.head_size;
+    return global_as<float>(place.state + p.net.state_offset) +
+           head * p.net.head_size * p.net.head_size;
 }
 
 DEVICE float *remembered_row(const delta_parameters &p, const token_place &place, int position) {

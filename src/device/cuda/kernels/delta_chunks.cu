@@ -14,7 +14,7 @@ DEVICE int chunks_of(int tokens) {
 }
 
 DEVICE solved_chunk *solved_at(const delta_parameters &p, int chunk, int head) {
-    return (solved_chunk *)p.solved + chunk * p.heads + head;
+    return global_as<solved_chunk>(p.solved) + chunk * p.heads + head;
 }
 
 // The filter, and the norms of q and k. A thread takes four columns through FILTER_TOKENS. The

@@ -11,7 +11,7 @@ using tile_sums = float[TILE_TOKENS / FRAGMENT_TOKENS][OWN_ROWS / 2][4];
 
 // It is read anew for each use, since the sums leave no register for it.
 DEVICE const expert_tile &own_tile(const tile_parameters &p) {
-    return ((const expert_tile *)p.tiles)[blockIdx.y];
+    return global_as<expert_tile>(p.tiles)[blockIdx.y];
 }
 
 struct tile_block {
@@ -50,7 +50,7 @@ struct tile_block {
     }
 
     MEMBER sorted_pair pair_of(int token) const {
-        return ((const sorted_pair *)p.sorted)[own_tile(p).first + token];
+        return global_as<sorted_pair>(p.sorted)[own_tile(p).first + token];
     }
 
     MEMBER int operand_row(int token) const {
@@ -114,7 +114,7 @@ struct tile_block {
     MEMBER void store_token(int token, float (&sums)[OWN_ROWS], const float (&factors)[OWN_ROWS],
                             const float (&biases)[OWN_ROWS]) const {
         sorted_pair own = pair_of(token);
-        float scale = is_gated() ? ((const float *)p.scales)[own.row] : 1.0f / PRODUCT_UNIT;
+        float scale = is_gated() ? global_as<float>(p.scales)[own.row] : 1.0f / PRODUCT_UNIT;
 #pragma unroll
         for (int i = 0; i < OWN_ROWS; i++)
             sums[i] = sums[i] * factors[i] * scale + biases[i];

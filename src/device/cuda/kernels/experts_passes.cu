@@ -21,7 +21,7 @@ KERNEL(experts_operand, tile_parameters, PASS_THREADS, 4) {
     if (gain.rows)
         squares = block_sum(squares, shared_as<float>());
     if (threadIdx.x == 0)
-        ((float *)p.scales)[row] = scale * norm_factor(s, squares);
+        global_as<float>(p.scales)[row] = scale * norm_factor(s, squares);
     for (int col = threadIdx.x * 8; col < p.operand.cols; col += blockDim.x * 8) {
         load_piece(gain, 0, col, gains);
         load_piece(x, row, col, values);
@@ -33,7 +33,7 @@ KERNEL(experts_operand, tile_parameters, PASS_THREADS, 4) {
         return;
     route(p.mix, row, shared_as<choice>());
     if (lane_index() < p.mix.chosen)
-        ((choice *)p.choices)[row * p.mix.chosen + lane_index()] =
+        global_as<choice>(p.choices)[row * p.mix.chosen + lane_index()] =
             shared_as<choice>()[lane_index()];
 }
 
@@ -61,7 +61,7 @@ DEVICE void visit_pairs(const tile_parameters &p, int *places, bool is_placing) 
 #pragma unroll
         for (int i = 0; i < LOADS; i++)
             experts[i] =
-                ((const choice *)p.choices)[min(first + i * MAX_EXPERTS, pairs - 1)].expert;
+                global_as<choice>(p.choices)[min(first + i * MAX_EXPERTS, pairs - 1)].expert;
 #pragma unroll
         for (int i = 0; i < LOADS; i++) {
             int pair = first + i * MAX_EXPERTS;
@@ -69,7 +69,7 @@ DEVICE void visit_pairs(const tile_parameters &p, int *places, bool is_placing) 
                 break;
             int place = atomicAdd(places + experts[i], 1);
             if (is_placing)
-                ((sorted_pair *)p.sorted)[place] = {pair, pair / p.mix.chosen};
+                global_as<sorted_pair>(p.sorted)[place] = {pair, pair / p.mix.chosen};
         }
     }
 }
@@ -79,7 +79,7 @@ DEVICE void visit_pairs(const tile_parameters &p, int *places, bool is_placing) 
 // it.
 KERNEL(experts_sort, tile_parameters, MAX_EXPERTS, 1) {
     int *places = shared_as<int>(), expert = threadIdx.x;
-    expert_tile *tiles = (expert_tile *)p.tiles;
+    expert_tile *tiles = global_as<expert_tile>(p.tiles);
     places[expert] = 0;
     allow_next_launch();
     await_inputs();
@@ -105,13 +105,13 @@ KERNEL(experts_combine, tile_parameters, PASS_THREADS, 4) {
     if (col >= p.product.out.cols)
         return;
     int first = row * p.mix.chosen;
-    const choice *choices = (const choice *)p.choices + first;
+    const choice *choices = global_as<choice>(p.choices) + first;
     float sums[8];
     beside_products(p.mix, p.product, choices, row, col, sums);
 #pragma unroll 4
     for (int rank = 0; rank < p.mix.chosen; rank++) {
         float factor =
-            choices[rank].weight * ((const float *)p.scales)[first + rank] * PRODUCT_UNIT;
+            choices[rank].weight * global_as<float>(p.scales)[first + rank] * PRODUCT_UNIT;
         words<4> pairs = words_at<16, 4>(row_at(p.products, first + rank) + 2 * col);
 #pragma unroll
         for (int i = 0; i < 8; i++)

@@ -25,7 +25,7 @@ template <value_type TYPE> struct staged_unit {
     }
 
     MEMBER void fill(int row, const uint8_t *source, int bytes) const {
-        if (!HAS_ALIGNED_BLOCKS(TYPE))
+        if (!HAS_ALIGNED_BLOCKS(TYPE) && threadIdx.x % 4 == 0)
             ((const uint8_t **)at)[row] = source;
         stage_chunk<TYPE>(s, source, bytes, slot(row));
     }

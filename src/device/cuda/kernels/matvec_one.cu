@@ -3,8 +3,8 @@
 // fragment.
 #include "device/cuda/kernels/matvec.cuh"
 
-static __device__ __noinline__ weight_codes codes_any(value_type type, const uint8_t *chunk,
-                                                      uint32_t run, uint32_t part) {
+OUT_OF_LINE weight_codes codes_any(value_type type, const uint8_t *chunk, uint32_t run,
+                                   uint32_t part) {
     return unpack_codes(type, chunk, run, part);
 }
 

@@ -19,9 +19,13 @@ DEVICE void load_pieces(const matrix &x, int row, int count, int col, float (&va
     }
 }
 
-// Returns the scales of the two tokens that this lane has sums for, and its squares.
-static __device__ __noinline__ float3 round_tokens(matrix x, matrix gain, int first_row, int tokens,
-                                                   int chunk, int room) {
+struct rounded {
+    float scales[2]; // of the two tokens that this lane has sums for
+    float squares;
+};
+
+OUT_OF_LINE rounded round_tokens(matrix x, matrix gain, int first_row, int tokens, int chunk,
+                                 int room) {
     constexpr int AT_ONCE = 4;
     int lane = lane_index(), col = chunk * CHUNK_VALUES + 8 * lane;
     uint8_t *slab = shared_memory() + room + lane / 16 * tokens * SLAB_BYTES;
@@ -47,18 +51,18 @@ static __device__ __noinline__ float3 round_tokens(matrix x, matrix gain, int fi
             squares += lane == token ? own_squares : 0;
         }
     }
-    return make_float3(scales[0], scales[1], squares);
+    return {{scales[0], scales[1]}, squares};
 }
 
 template <value_type TYPE> struct half_slice {
     float scales[2];
 
     MEMBER half_slice(const block &b, const unit &u, float &squares) {
-        float3 found = round_tokens(b.s.x.values, b.s.x_norm.gain, b.x_row(u), b.tokens(), u.chunk,
-                                    (int)(b.x_room() - shared_memory()));
-        scales[0] = found.x * b.weight_of(u);
-        scales[1] = found.y * b.weight_of(u);
-        squares += found.z;
+        rounded found = round_tokens(b.s.x.values, b.s.x_norm.gain, b.x_row(u), b.tokens(), u.chunk,
+                                     (int)(b.x_room() - shared_memory()));
+        scales[0] = found.scales[0] * b.weight_of(u);
+        scales[1] = found.scales[1] * b.weight_of(u);
+        squares += found.squares;
     }
 
     MEMBER void multiply(const block &b, const unit &u, const staged_unit<TYPE> &weights,

@@ -58,8 +58,8 @@ DEVICE words<8> halves_inline(value_type type, const uint8_t *chunk, uint32_t ru
     return halves;
 }
 
-static __device__ __noinline__ words<8> halves_any(value_type type, const uint8_t *chunk,
-                                                   uint32_t run, uint32_t part) {
+OUT_OF_LINE words<8> halves_any(value_type type, const uint8_t *chunk, uint32_t run,
+                                uint32_t part) {
     return halves_inline(type, chunk, run, part);
 }
 

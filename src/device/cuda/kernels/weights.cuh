@@ -107,8 +107,7 @@ DEVICE weight_part decode_inline(value_type type, const uint8_t *row, int col, i
 }
 
 // A file's kernels share one copy, which keeps its compilation short.
-static __device__ __noinline__ weight_part decode_any(value_type type, const uint8_t *row, int col,
-                                                      int cols) {
+OUT_OF_LINE weight_part decode_any(value_type type, const uint8_t *row, int col, int cols) {
     return decode_inline(type, row, col, cols);
 }
 

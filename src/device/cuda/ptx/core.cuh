@@ -6,6 +6,7 @@
 
 #define DEVICE static __device__ __forceinline__
 #define MEMBER __device__ __forceinline__
+#define OUT_OF_LINE static __device__ __noinline__
 
 // The body sees its parameters as `p`. `blocks` is how many should fit on a multiprocessor.
 #define KERNEL(name, parameters, threads, blocks)                                                  \
