@@ -1,4 +1,4 @@
-"""Writes a language model at true size, with random weights and no vocabulary, and prints its path.
+"""Writes a language model at true size, with random weights, and prints its path.
 
 pumice and llama-bench both open it. It needs only NumPy and gguf.
 """
@@ -12,6 +12,7 @@ import zlib
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import gguf
 import numpy as np
@@ -89,21 +90,47 @@ def usual_type(model_name: str) -> str:
     return "mxfp4" if PUBLISHED[model_name].architecture == "gpt-oss" else "q4_k"
 
 
-def write(stem: Path, model: LanguageModel, file_type: str, shards: int = 0) -> list[Path]:
+def made_up_vocabulary(size: int) -> dict[str, Any]:
+    """Prompts are read as bytes, and replies are numbered words."""
+    kinds = gguf.TokenType
+    tokens = [("</s>", kinds.CONTROL), ("▁", kinds.NORMAL)]
+    tokens += [(f"<0x{byte:02X}>", kinds.BYTE) for byte in range(256)]
+    tokens += [(f"▁w{i}", kinds.NORMAL) for i in range(len(tokens), size)]
+    return {
+        "tokenizer.ggml.model": "llama",
+        "tokenizer.ggml.tokens": [text for text, _ in tokens],
+        "tokenizer.ggml.token_type": [int(kind) for _, kind in tokens],
+        "tokenizer.ggml.scores": [0.0] * size,
+        "tokenizer.ggml.add_bos_token": False,
+        "tokenizer.ggml.eos_token_id": 0,
+        "tokenizer.chat_template": "{% for m in messages %}{{ m.content }}{% endfor %}",
+    }
+
+
+def write(
+    stem: Path, model: LanguageModel, file_type: str, shards: int = 0, talks: bool = False
+) -> list[Path]:
     """One file takes its writes one at a time, so by default each core gets a shard of its own."""
     tensors = random_tensors(model, file_type.upper())
     size = sum(tensor.size for tensor in tensors.values())
     shards = shards or min(len(os.sched_getaffinity(0)), math.ceil(size / BYTES_A_SHARD))
     stem.parent.mkdir(parents=True, exist_ok=True)
-    return write_split_gguf(stem, tensors, gguf_metadata(model), shards)
+    vocabulary = made_up_vocabulary(model.vocabulary) if talks else {}
+    return write_split_gguf(stem, tensors, gguf_metadata(model) | vocabulary, shards)
 
 
 def write_published(
-    folder: Path, name: str, file_type: str = "", layers: int = 0, shards: int = 0
+    folder: Path,
+    name: str,
+    file_type: str = "",
+    layers: int = 0,
+    shards: int = 0,
+    talks: bool = False,
 ) -> list[Path]:
     model, file_type = PUBLISHED[name], file_type or usual_type(name)
     stem = f"{name}-{file_type}" + (f"-{layers}-layers" if layers else "")
-    return write(folder / stem, replace(model, layers=layers or model.layers), file_type, shards)
+    model = replace(model, layers=layers or model.layers)
+    return write(folder / stem, model, file_type, shards, talks)
 
 
 def main() -> None:
@@ -113,11 +140,17 @@ def main() -> None:
     parser.add_argument("--type", choices=TYPES, help="of every matrix (q4_k; mxfp4 for gpt-oss)")
     parser.add_argument("--layers", type=int, default=0, help="all by default")
     parser.add_argument("--shards", type=int, default=0, help="one for each core by default")
+    parser.add_argument("--vocabulary", action="store_true", help="a made-up one, for a server")
     options = parser.parse_args()
     if options.layers < 0 or options.shards < 0:
         parser.error("--layers and --shards cannot be negative")
     paths = write_published(
-        options.folder, options.model, options.type, options.layers, options.shards
+        options.folder,
+        options.model,
+        options.type,
+        options.layers,
+        options.shards,
+        options.vocabulary,
     )
     print(paths[0])
 

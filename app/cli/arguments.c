@@ -110,7 +110,8 @@ void parse_arguments(unsigned command, int count, char **arguments, settings *ch
     if (!list)
         return;
     list_flags(command, list);
-    if (command & FOR_SERVER)
+    chosen->is_server = command & FOR_SERVER;
+    if (chosen->is_server)
         list_flags(FOR_SERVER, list);
 
     while (!failed(err) && optind < count) {

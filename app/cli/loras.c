@@ -27,9 +27,9 @@ static bool stays_below(const char *name) {
 // Empty if there is none.
 static file_path find_file(const settings *job, const char *name, pumice_error *err) {
     static const char *const endings[] = {"", ".gguf", ".safetensors", ".sft", ".pt", ".ckpt"};
-    if (job->confines_loras && !stays_below(name))
+    if (job->is_server && !stays_below(name))
         refuse(err, "the LoRA %.200s is not a name inside the LoRA folder", name);
-    if (job->confines_loras && !job->lora_folder)
+    if (job->is_server && !job->lora_folder)
         refuse(err, "there is no LoRA %.200s; the server was started without --lora-model-dir",
                name);
     if (failed(err))
@@ -44,7 +44,7 @@ static file_path find_file(const settings *job, const char *name, pumice_error *
             return path;
     }
     const char *tried = "as it is and with .gguf, .safetensors, .sft, .pt or .ckpt";
-    if (job->confines_loras)
+    if (job->is_server)
         refuse(err, "there is no LoRA %.200s in the LoRA folder, %s", name, tried);
     else if (job->repeated_file)
         refuse(err, "there is no LoRA %s, %s; --lora-model-dir says where it is", stem.text, tried);

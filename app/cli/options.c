@@ -98,7 +98,7 @@ void settings_place_modules(settings *chosen, pumice_error *err) {
         if (shorthands[i].is_given)
             *shorthands[i].list =
                 keep_joined(chosen, shorthands[i].entry, *shorthands[i].list, err);
-    if (chosen->device_names && devices->backend)
+    if (chosen->device_names && devices->backend && !chosen->is_server)
         refuse(err, "-dev and --backend both name the devices; give one");
     devices->never_steps_down = !chosen->fits_by_itself;
 }

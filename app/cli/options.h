@@ -100,7 +100,9 @@ typedef struct {
     const char *output; // NULL for the command's usual name
     int output_begin_index;
     bool omits_metadata;
-    bool confines_loras; // to their folder, which may then be NULL; an absent one is an error
+    // It may have both -dev and --backend. Its LoRAs must be there, inside a folder that may be
+    // NULL.
+    bool is_server;
     bool is_encoder_on_cpu, is_vae_on_cpu, is_control_net_on_cpu, offloads_to_cpu;
     bool fits_by_itself;
     bool decodes_in_tiles;

@@ -87,7 +87,12 @@ static served_model *new_model(server *s, bool is_language, bool takes_files, pu
     if (!takes_files)
         m->flags.files = (pumice_model_options){
             .devices = given->devices, .type = given->type, .type_rules = given->type_rules};
-    m->flags.files.devices.engine = s->engine;
+    pumice_device_options *devices = &m->flags.files.devices;
+    devices->engine = s->engine;
+    if (is_language) { // as in `pumice chat`, which has no flags for these
+        devices->params_backend = NULL;
+        devices->never_steps_down = false;
+    }
     if (!usual_model(s, is_language))
         set_usual_model(s, m);
     return s->models->models[s->models->count++] = m;

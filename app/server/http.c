@@ -114,8 +114,10 @@ static void count_exchange(server *s, int change) {
     pthread_mutex_unlock(&s->lock);
 }
 
+static const size_t MOST_DROPPED_BYTES = 2 * (size_t)MAX_BODY_BYTES;
+
 // An answer before the body closes the connection, and a client that is still sending may then miss
-// it. So a refused request is read to its end, unless it is too large or the client waits.
+// it. So a refused request is read to its end, unless it is far too large or the client waits.
 static enum MHD_Result begin(transfer *t, const char *method, const char *path) {
     exchange *x = &t->x;
     const char *length = request_header(x, "Content-Length");
@@ -123,7 +125,7 @@ static enum MHD_Result begin(transfer *t, const char *method, const char *path) 
     find_route(x, method, path);
     check_guards(x);
     check_size(x, size);
-    if (failed(&x->err) && (size > MAX_BODY_BYTES || request_header(x, "Expect")))
+    if (failed(&x->err) && (size > MOST_DROPPED_BYTES || request_header(x, "Expect")))
         return respond(t, method, path);
     return MHD_YES;
 }
@@ -134,7 +136,7 @@ static enum MHD_Result receive(transfer *t, const char *bytes, size_t size) {
     take_bytes(&t->x, size);
     if (!failed(&t->x.err))
         bytes_add(&t->received, bytes, size);
-    return t->received_size <= 2 * (size_t)MAX_BODY_BYTES ? MHD_YES : MHD_NO;
+    return t->received_size <= MOST_DROPPED_BYTES ? MHD_YES : MHD_NO;
 }
 
 // Is called once for the headers, once for each piece of the body, and once more at its end.

@@ -11,6 +11,7 @@
 typedef struct {
     job *job;
     double reported_at;
+    double seconds_aside; // in the progress function
 } drawing;
 
 static bool should_stop(void *context) {
@@ -47,6 +48,7 @@ static bool on_progress(const pumice_progress *progress, void *context) {
     show_step(progress, j->flags.request.batch_count);
     if (!should_stop(d))
         worker_yield(j->server, fmin(progress->seconds, longest_turn));
+    d->seconds_aside += seconds_now() - now;
     return !should_stop(d);
 }
 
@@ -75,15 +77,19 @@ static void encode(job *j, const pumice_picture *picture, encoded_picture *to) {
     j->height = picture->height;
 }
 
-void job_draw(job *j) {
+double job_draw(job *j) {
+    double start = seconds_now();
+    drawing d = {j, start, 0};
     pumice_image_request request = j->flags.request;
     request.progress = on_progress;
     request.should_stop = should_stop;
     request.preview = j->wants_preview ? on_preview : NULL;
-    request.progress_context = &(drawing){j, seconds_now()};
+    request.progress_context = &d;
     pumice_picture *pictures = pumice_draw(j->model->drawer, &request, &j->err);
+    double seconds = seconds_now() - start - d.seconds_aside;
     for (int i = 0; i < request.batch_count && !failed(&j->err); i++)
         encode(j, &pictures[i], &j->pictures[i]);
     pumice_pictures_free(pictures, request.batch_count);
     census_update(j->server);
+    return seconds;
 }

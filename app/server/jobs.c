@@ -15,11 +15,12 @@ struct job_list {
     uint64_t issued;
 };
 
-enum { PICTURES, DRAWING_SECONDS, WAITING_SECONDS, COMPLETED, FAILED, CANCELLED };
+enum { PICTURES, DRAWING_SECONDS, RUNNING_SECONDS, WAITING_SECONDS, COMPLETED, FAILED, CANCELLED };
 
 metric picture_metrics[] = {
     [PICTURES] = {"pumice_pictures_total", "Pictures that were drawn.", 0},
-    [DRAWING_SECONDS] = {"pumice_drawing_seconds_total", "The time that jobs have run.", 0},
+    [DRAWING_SECONDS] = {"pumice_drawing_seconds_total", "The time that the engine has drawn.", 0},
+    [RUNNING_SECONDS] = {"pumice_job_seconds_total", "The same with chats' turns and encoding.", 0},
     [WAITING_SECONDS] = {"pumice_job_waiting_seconds_total", "The time that jobs have waited.", 0},
     [COMPLETED] = {"pumice_jobs_completed_total", "Jobs that gave their pictures.", 0},
     [FAILED] = {"pumice_jobs_failed_total", "Jobs that failed.", 0},
@@ -262,9 +263,10 @@ bool draw_next_job(server *s) {
         return false;
 
     double start = seconds_now();
-    job_draw(j);
+    double engine_seconds = job_draw(j);
     metric_add(&picture_metrics[WAITING_SECONDS], start - j->queued_at);
-    metric_add(&picture_metrics[DRAWING_SECONDS], seconds_now() - start);
+    metric_add(&picture_metrics[RUNNING_SECONDS], seconds_now() - start);
+    metric_add(&picture_metrics[DRAWING_SECONDS], engine_seconds);
     metric_add(&picture_metrics[PICTURES], failed(&j->err) ? 0 : j->flags.request.batch_count);
     bool was_stopped = j->err.status == PUMICE_CANCELLED;
     if (failed(&j->err))

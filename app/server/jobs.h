@@ -100,6 +100,6 @@ static inline bool has_ended(const job *j) {
 // On the worker: returns whether there was a job.
 bool draw_next_job(server *s);
 
-// For job_drawing.c, without the lock.
-void job_draw(job *j);
+// Between jobs.c and job_drawing.c. The first returns the seconds that the engine itself took.
+double job_draw(job *j);
 void announce_change(server *s);

@@ -46,11 +46,12 @@ static void complete_flags(settings *chosen, pumice_error *err) {
         refuse(err, "%s and --models-dir both name the folder; give one", chosen->operand);
     if (chosen->operand)
         chosen->serve.folder = chosen->operand;
+    if (chosen->serve.page_file && !path_exists(chosen->serve.page_file))
+        refuse(err, "there is no page %s", chosen->serve.page_file);
     // Without a seed in the request or at launch, each picture gets a fresh one.
     if (!is_field_given(chosen, offsetof(settings, request.seed)))
         chosen->request.seed = -1;
     // Clients must not see into the folder that the server happens to start in.
-    chosen->confines_loras = true;
     if (!is_field_given(chosen, offsetof(settings, lora_folder))) {
         file_path below =
             make_path(err, "%s/loras", chosen->serve.folder ? chosen->serve.folder : "");

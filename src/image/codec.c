@@ -50,17 +50,17 @@ void pumice_picture_save(const pumice_picture *p, const char *path, const char *
     if (failed(err))
         return;
     const char *dot = strrchr(path_base_name(path), '.');
-    size_t size;
-    void *bytes = pumice_picture_encode(p, dot && writer_named(dot + 1) ? dot + 1 : "png", 0,
-                                        parameters, &size, err);
-    error_prefix(err, "cannot write %s", path);
-    if (!bytes)
-        return;
+    const char *format = dot && writer_named(dot + 1) ? dot + 1 : "png";
     new_file file = file_create(path, err);
-    if (!failed(err) && fwrite(bytes, 1, size, file.stream) != size)
-        fail(err, "cannot write %s: %s", path, strerror(errno));
+    if (!failed(err)) {
+        size_t size;
+        void *bytes = pumice_picture_encode(p, format, 0, parameters, &size, err);
+        if (bytes && fwrite(bytes, 1, size, file.stream) != size)
+            fail(err, "%s", strerror(errno));
+        error_prefix(err, "cannot write %s", path);
+        free(bytes);
+    }
     file_finish(&file, err);
-    free(bytes);
 }
 
 void codec_make_room(decoded *out, int width, int height, bool has_alpha, error *err) {

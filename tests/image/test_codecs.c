@@ -238,7 +238,8 @@ static void png_of_any_shape_and_content_comes_back(void **state) {
     random_source source = {2};
     for (size_t trial = 0; trial < 6 * COUNT(shapes); trial++) {
         error err = {0};
-        int width = shapes[trial / 6][0], height = shapes[trial / 6][1], colours = 3 + trial % 2;
+        int width = shapes[trial / 6][0], height = shapes[trial / 6][1],
+            colours = trial % 2 ? 4 : 3;
         pumice_picture p = picture_create(width, height, colours == 4, &err);
         size_t count = (size_t)width * height * colours, row = (size_t)width * 3, size;
         for (size_t i = 0; i < count; i++)

@@ -300,7 +300,8 @@ def test_bad_bodies(server):
 def test_a_body_that_is_too_large(server):
     announced = server.ask("POST", EDIT, None, {"Content-Length": str(1 << 40)})
     chunked = server.ask("POST", EDIT, iter([b" " * (1 << 20)] * 65))
-    for answer in (announced, chunked):
+    whole = server.ask("POST", EDIT, b" " * (65 << 20))
+    for answer in (announced, chunked, whole):
         assert answer.status == 413 and "64 MiB" in answer.message
 
 
