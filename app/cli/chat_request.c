@@ -89,6 +89,7 @@ void chat_inputs_read(chat_inputs *inputs, const settings *chosen, pumice_error 
     inputs->chat_template =
         text_or_file("--chat-template", source, chat->template_file, false, err);
     inputs->tools = text_or_file("--tools", NULL, chat->tools_file, false, err);
+    inputs->schema = text_or_file("-j", chat->schema, chat->schema_file, false, err);
     inputs->template_arguments = template_arguments(chat, err);
     for (int i = 0; i < chat->stops.count; i++)
         inputs->stops[i] = copy_text("-r", chat->stops.items[i], has_escapes, err);
@@ -104,6 +105,7 @@ void chat_inputs_free(chat_inputs *inputs) {
     free(inputs->system);
     free(inputs->chat_template);
     free(inputs->tools);
+    free(inputs->schema);
     free(inputs->template_arguments);
     for (int i = 0; i < MAX_TEXTS; i++)
         free(inputs->stops[i]);
@@ -136,6 +138,7 @@ pumice_reply_request request_of(const chat_inputs *inputs, const chat_settings *
         .seed = chosen->seed < 0 ? usual.seed : (uint64_t)chosen->seed,
     };
     request.tools = inputs->tools;
+    request.schema = inputs->schema;
     request.template_arguments = inputs->template_arguments;
     request.most_tokens = chosen->most_tokens;
     request.stops = (const char *const *)inputs->stops;

@@ -5,7 +5,7 @@
 
 // It owns its text.
 typedef struct {
-    char *prompt, *system, *chat_template, *tools, *template_arguments; // each may be NULL
+    char *prompt, *system, *chat_template, *tools, *template_arguments, *schema; // each may be NULL
     char *stops[MAX_TEXTS];
     pumice_token_bias biases[MAX_TEXTS];
 } chat_inputs;

@@ -57,7 +57,7 @@ typedef struct {
 
 typedef struct {
     const char *prompt, *system, *system_file, *tools_file, *template_file, *template_arguments;
-    const char *reasoning, *reasoning_effort, *color;
+    const char *reasoning, *reasoning_effort, *color, *schema, *schema_file;
     pumice_sampling sampling; // NAN or NOT_GIVEN leaves a value to the model
     int64_t seed;
     int most_tokens;

@@ -55,14 +55,15 @@ static void add_text(text_job *job, field source, pumice_reply_request request, 
     pumice_prompt_free(prompt);
 }
 
-void read_tokens(text_job *job, field list, bool takes_text, byte_list *tokens) {
+// Adds the ids in a list, and those of its texts.
+static void read_tokens(text_job *job, field list, byte_list *tokens) {
     size_t room = MAX_PROMPT_BYTES;
     for (size_t i = 0; i < item_count(list, MAX_JSON_VALUES); i++) {
         field each = required(item(list, i));
-        if (takes_text && json_is_string(each.value)) {
-            pumice_reply_request request = job->request;
-            request.prompt = text_of(each, room, "");
-            request.omits_begin |= i > 0;
+        if (json_is_string(each.value)) {
+            pumice_reply_request request = {.prompt = text_of(each, room, ""),
+                                            .omits_begin = job->request.omits_begin || i > 0,
+                                            .is_literal = job->request.is_literal};
             room -= strlen(request.prompt);
             add_text(job, each, request, tokens);
         } else {
@@ -205,7 +206,9 @@ static pumice_prompt *prepare(text_job *job, pumice_reply_request request,
                     {"the chat template has no place for tools", &chat->given_tools},
                     {"", &chat->given_messages}};
     char *schema = dumped(chat->schema.value, chat->schema, PUMICE_MAX_SCHEMA_BYTES);
-    request.schema = schema ? schema : chat->wants_object ? "{\"type\": \"object\"}" : NULL;
+    request.schema = schema               ? schema
+                     : chat->wants_object ? "{\"type\": \"object\"}"
+                                          : job->request.schema;
     pumice_error cause = {0};
     pumice_prompt *prompt =
         failed(&job->x->err) ? NULL : pumice_prompt_create(job->model->talker, &request, &cause);
@@ -262,7 +265,7 @@ pumice_prompt *raw_prompt(text_job *job, field prompt, chat_fields format) {
                                     .is_literal = job->request.is_literal};
     byte_list tokens = {0};
     if (json_is_array(prompt.value))
-        read_tokens(job, prompt, true, &tokens);
+        read_tokens(job, prompt, &tokens);
     request.tokens = tokens.size ? (const int32_t *)tokens.bytes : NULL;
     request.token_count = (int)(tokens.size / sizeof(int32_t));
     if (!request.tokens)
@@ -278,8 +281,9 @@ void add_choice(text_job *job, pumice_prompt *prompt, field source) {
     if (prompt && !prompt->token_count)
         refuse_field(source, "is empty");
     if (prompt && prompt->token_count >= prompt->context && !failed(&x->err)) {
-        refuse_field(source, "takes %d tokens, which exceeds the available context size of %d",
-                     prompt->token_count + 1, prompt->context);
+        refuse_field(source,
+                     "has %d tokens, and with a reply exceeds the available context size of %d",
+                     prompt->token_count, prompt->context);
         x->error_type = "exceed_context_size_error";
     }
     if (job->choice_count == MAX_CHOICES)

@@ -33,6 +33,3 @@ void add_choice(text_job *job, pumice_prompt *prompt, field source);
 
 // Adds `n` choices for each of the body's prompts.
 void add_raw_choices(text_job *job, bool echoes);
-
-// Adds the ids in a list to `tokens`, with those of its texts if `takes_text`.
-void read_tokens(text_job *job, field list, bool takes_text, byte_list *tokens);

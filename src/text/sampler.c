@@ -10,6 +10,9 @@
 // Logits are first looked at in blocks, without a branch, for one that beats the k-th best.
 enum { BLOCK = 32 };
 
+// Weights are summed in runs of this many.
+enum { RUN = 256 };
+
 typedef struct {
     int32_t token;
     float logit;
@@ -205,35 +208,43 @@ static float quick_exp(float x) {
     return scale * (1 + rest * (1 + rest * (0.5F + rest * tail)));
 }
 
-// The sum of all probabilities over that of the logit `best`, which is the highest.
-static double total_weight(const float *logits, int count, float best) {
-    enum { RUN = 256, FLOOR = -80 };
-    double total = 0;
-    for (int start = 0; start < count; start += RUN) {
-        int length = MIN(RUN, count - start);
-        float gaps[RUN], sum = 0;
+// The sum of the probabilities of at most RUN logits, over that of the logit `best`.
+static float run_weight(const float *logits, int count, float best, float temperature) {
+    enum { FLOOR = -80 };
+    float gaps[RUN], sum = 0, scale = 1 / temperature;
 #pragma omp simd
-        for (int i = 0; i < length; i++)
-            gaps[i] = MAX(logits[start + i] - best, (float)FLOOR);
+    for (int i = 0; i < count; i++)
+        gaps[i] = MAX((logits[i] - best) * scale, (float)FLOOR);
 #pragma omp simd reduction(+ : sum)
-        for (int i = 0; i < length; i++)
-            sum += quick_exp(gaps[i]);
-        total += sum;
-    }
+    for (int i = 0; i < count; i++)
+        sum += quick_exp(gaps[i]);
+    return sum;
+}
+
+static double total_weight(const float *logits, int count, float best) {
+    double total = 0;
+    for (int start = 0; start < count; start += RUN)
+        total += run_weight(logits + start, MIN(RUN, count - start), best, 1);
     return total;
+}
+
+// Fills `found` with at most `count` candidates in order, and returns how many.
+static int top_of(const float *logits, int vocabulary, candidate *found, int count, error *err) {
+    token_sampler finder = {.options = {.temperature = 1, .top_k = count},
+                            .vocabulary = vocabulary,
+                            .candidates = found};
+    keep_top_k(&finder, logits, NULL, -INFINITY, err);
+    qsort(found, (size_t)finder.count, sizeof *found, compare_ranks);
+    return failed(err) ? 0 : finder.count;
 }
 
 float find_likeliest(const float *logits, int vocabulary, pumice_token_chance *likeliest,
                      int *count, error *err) {
     candidate found[PUMICE_MAX_ALTERNATIVES];
-    token_sampler finder = {.options = {.temperature = 1, .top_k = MAX(*count, 1)},
-                            .vocabulary = vocabulary,
-                            .candidates = found};
-    keep_top_k(&finder, logits, NULL, -INFINITY, err);
-    *count = failed(err) ? 0 : MIN(*count, finder.count);
-    if (failed(err) || !finder.count)
+    int known = top_of(logits, vocabulary, found, MAX(*count, 1), err);
+    *count = MIN(*count, known);
+    if (!known)
         return 0;
-    qsort(found, (size_t)finder.count, sizeof *found, compare_ranks);
     float offset =
         found->logit + (float)fmax(log(total_weight(logits, vocabulary, found->logit)), 0);
     for (int i = 0; i < *count; i++)
@@ -298,9 +309,13 @@ static void keep_likeliest(token_sampler *s, double whole) {
     s->count = kept;
 }
 
+static double random_share(token_sampler *s) {
+    return (double)(random_bits(&s->random) >> 11) * 0x1p-53;
+}
+
 static int32_t draw(token_sampler *s) {
     double total = rank_by_weight(s, s->options.temperature);
-    double mark = (double)(random_bits(&s->random) >> 11) * 0x1p-53 * total, sum = 0;
+    double mark = random_share(s) * total, sum = 0;
     int i = 0;
     for (; i < s->count - 1; i++) {
         sum += s->candidates[i].rank;
@@ -308,6 +323,47 @@ static int32_t draw(token_sampler *s) {
             break;
     }
     return s->candidates[i].token;
+}
+
+static bool cuts_nothing(const token_sampler *s) {
+    const token_sampling *o = &s->options;
+    return most_candidates(o, s->vocabulary) == s->vocabulary && o->temperature > 1e-30F &&
+           o->typical_p == 1 && o->top_p == 1 && o->min_p == 0;
+}
+
+// Finds the run first, and then the token in it. The runs' weights lie in the candidates' ranks.
+static int32_t draw_from_runs(token_sampler *s, const float *logits, candidate best, double total) {
+    double mark = random_share(s) * total;
+    int run = 0;
+    for (; (run + 1) * RUN < s->vocabulary && mark >= s->candidates[run].rank; run++)
+        mark -= s->candidates[run].rank;
+    int32_t drawn = best.token;
+    for (int32_t token = run * RUN; token < MIN((run + 1) * RUN, s->vocabulary) && mark >= 0;
+         token++) {
+        float weight = expf((logits[token] - best.logit) / s->options.temperature);
+        drawn = weight > 0 ? token : drawn;
+        mark -= weight;
+    }
+    return drawn;
+}
+
+// Drawing again after a refusal keeps the odds among the rest. Gives -1 after a few of those.
+static int32_t draw_from_all(token_sampler *s, const float *logits, const token_filter *filter,
+                             error *err) {
+    enum { TRIES = 16 };
+    candidate best;
+    if (!top_of(logits, s->vocabulary, &best, 1, err))
+        return -1;
+    double total = 0;
+    for (int start = 0; start < s->vocabulary; start += RUN)
+        total += s->candidates[start / RUN].rank = run_weight(
+            logits + start, MIN(RUN, s->vocabulary - start), best.logit, s->options.temperature);
+    for (int i = 0; i < TRIES; i++) {
+        int32_t token = draw_from_runs(s, logits, best, total);
+        if (!filter || filter->allows(filter->context, token))
+            return token;
+    }
+    return -1;
 }
 
 // Without top-k every token is a candidate, unless the next stages can be seen to drop it. Returns
@@ -331,6 +387,10 @@ int32_t token_sampler_pick(token_sampler *s, float *logits, const token_filter *
     for (int i = 0; i < s->options.bias_count; i++)
         logits[s->biases[i].token] += s->biases[i].bias;
     penalise(s, logits);
+    bool is_wide = cuts_nothing(s) && !(filter && filter->shortlist);
+    int32_t token = is_wide ? draw_from_all(s, logits, filter, err) : -1;
+    if (token >= 0)
+        return token;
     double whole = 0;
     keep_top_k(s, logits, filter, filter ? -INFINITY : foresee_bar(s, logits, &whole, err), err);
     if (failed(err))

@@ -63,6 +63,23 @@ def test_a_users_text_never_becomes_a_control_token(expression, content, prompt,
     assert "<|im_end|>" in answer["text"] and controls == ["<s>", "<|im_start|>", "</s>"]
 
 
+@pytest.mark.parametrize(
+    ("opening", "content", "reasoning", "rest"),
+    [
+        ("", "A<|im_end|>", "", "A<|im_end|>"),
+        ("", "A", "R", "<think>\nR\n</think>\n\nA"),
+        ("<think>", "A", "", "\n</think>\n\nA"),
+        ("<think>", "", "R", "R"),
+        ("<|channel|><|message|>", "A", "", "<|channel|>final<|message|>A"),
+    ],
+)
+def test_the_assistants_message_is_continued(opening, content, reasoning, rest, prompt, core):
+    last = {"role": "assistant", "content": content, "reasoning_content": reasoning}
+    answer = prompt("{{ messages | length }}" + opening, [*HELLO, last], continues=True)
+    assert answer["text"] == "1" + opening + rest and answer["in_reasoning"] == (not content)
+    assert core.token_to_id("<|im_end|>") not in answer["ids"]
+
+
 def test_a_template_may_spell_a_control_token_with_a_role(tmp_path):
     core = byte_level("gpt-2")
     core.add_special_tokens(["<|user|>"])

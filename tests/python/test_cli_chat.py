@@ -77,6 +77,12 @@ def test_a_reply_ends_where_it_is_told_to(thinker, flags, answer):
     assert output == answer and ("context is full" in log) == ("-c" in flags)
 
 
+def test_an_answer_is_held_to_a_schema(thinker):
+    assert chat(thinker, "-p", "Hi", "-j", '{"enum": ["One two"]}')[0].strip() == '"One two"'
+    Path("schema.json").write_text('{"not": {}}', encoding="utf-8-sig")
+    assert '"not" at # cannot be' in chat(thinker, "-p", "Hi", "-jf", "schema.json", status=1)[1]
+
+
 def test_raw_text_is_continued(thinker):
     assert chat(thinker, "-no-cnv", typed="Count: One\n")[0] == "Count: One two three.\n"
     assert chat(thinker, "-no-cnv", "--no-display-prompt", "-p", "One")[0] == " two three.\n"

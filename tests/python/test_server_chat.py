@@ -65,7 +65,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(folder):
-    with serving(folder, "--temp", 0, "-t", 1, "-c", 400_000, "-np", 4) as server:
+    with serving(folder, "--temp", 0, "-t", 1, "-c", 400_000, "-np", 4, "-rea", "on") as server:
         yield server
 
 
@@ -191,6 +191,7 @@ def test_a_schema_holds_after_reasoning(client, claude):
     assert json.loads(answer.choices[0].message.content) == {}
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
 def test_completions(client, server):
     answer = client.completions.create(model="thinker", prompt=["One", " two"], echo=True)
     assert [choice.text for choice in answer.choices] == ["One two three.", " two three."]

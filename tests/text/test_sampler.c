@@ -22,12 +22,6 @@ static token_sampling neutral(void) {
     return o;
 }
 
-static int32_t pick(token_sampler *s, const float *logits, int count, error *err) {
-    float copy[SIZE];
-    memcpy(copy, logits, (size_t)count * sizeof *copy);
-    return token_sampler_pick(s, copy, NULL, err);
-}
-
 static void normalise(double *p) {
     double total = 0;
     for (int i = 0; i < SIZE; i++)
@@ -71,10 +65,20 @@ static void expected_shares(token_sampling o, const float *logits, double *p) {
     normalise(p);
 }
 
+static bool is_odd(void *context, int32_t token) {
+    (void)context;
+    return token % 2;
+}
+
+// The first third of the rounds has no filter, and the last has one with a shortlist.
 static void draws_follow_the_definitions(void **state) {
     (void)state;
     random_source random = {1};
-    for (int round = 0; round < 32; round++) {
+    int32_t shortlist[SIZE];
+    for (int i = 0; i < SIZE; i++)
+        shortlist[i] = SIZE + 1 - i; // without token 1, and with two that the model lacks
+    for (int round = 0; round < 3 * 32; round++) {
+        token_filter filter = {is_odd, NULL, round >= 64 ? shortlist : NULL, SIZE};
         token_sampling o = neutral();
         o.top_k = round & 1 ? 12 : 0;
         o.top_p = round & 2 ? 0.7F : 1;
@@ -82,17 +86,19 @@ static void draws_follow_the_definitions(void **state) {
         o.typical_p = round & 8 ? 0.6F : 1;
         o.temperature = round & 16 ? 0.5F : 1.5F;
         o.seed = (uint64_t)round;
-        float logits[SIZE];
-        for (int i = 0; i < SIZE; i++)
+        float logits[SIZE], allowed[SIZE];
+        for (int i = 0; i < SIZE; i++) {
             logits[i] = 2 * random_bell(&random) + 1e-4F * (float)i;
+            allowed[i] = round < 32 || (i % 2 && (round < 64 || i > 1)) ? logits[i] : -INFINITY;
+        }
         double want[SIZE];
-        expected_shares(o, logits, want);
+        expected_shares(o, allowed, want);
 
         error err = {0};
         token_sampler *s = token_sampler_create(o, SIZE, &err);
         int counts[SIZE] = {0};
         for (int i = 0; i < DRAWS; i++)
-            counts[pick(s, logits, SIZE, &err)]++;
+            counts[token_sampler_pick(s, logits, round < 32 ? NULL : &filter, &err)]++;
         for (int i = 0; i < SIZE; i++) {
             double mean = want[i] * DRAWS;
             assert_true(fabs(counts[i] - mean) <= 4.5 * sqrt(mean) + (mean > 0 ? 3 : 0));
@@ -101,16 +107,38 @@ static void draws_follow_the_definitions(void **state) {
     }
 }
 
+static void log_probabilities_are_the_softmax(void **state) {
+    (void)state;
+    enum { VOCABULARY = 150001 };
+    static float logits[VOCABULARY];
+    random_source random = {2};
+    for (int spread = 1; spread <= 64; spread *= 4) {
+        double total = 0;
+        for (int i = 0; i < VOCABULARY; i++) {
+            logits[i] = i % 7 ? (float)spread * random_bell(&random) : -INFINITY;
+            total += exp((double)logits[i]);
+        }
+        pumice_token_chance found[PUMICE_MAX_ALTERNATIVES];
+        int count = PUMICE_MAX_ALTERNATIVES, above = 0;
+        float offset = find_likeliest(logits, VOCABULARY, found, &count, &(error){0});
+        assert_true(count == PUMICE_MAX_ALTERNATIVES && fabs(offset - log(total)) < 2e-5);
+        for (int i = 0; i < VOCABULARY; i++)
+            above += logits[i] > logits[found[count - 1].token];
+        assert_true(above < count && found[0].log_probability >= found[1].log_probability);
+        assert_true(found[3].log_probability == logits[found[3].token] - offset);
+    }
+}
+
 static void the_seed_decides_the_draws(void **state) {
     (void)state;
-    static const float logits[SIZE];
+    static float logits[SIZE];
     int32_t drawn[3][16];
     for (int i = 0; i < 3; i++) {
         token_sampling o = token_sampling_defaults();
         o.seed = i == 2;
         token_sampler *s = token_sampler_create(o, SIZE, &(error){0});
         for (size_t j = 0; j < COUNT(drawn[i]); j++) {
-            drawn[i][j] = pick(s, logits, SIZE, &(error){0});
+            drawn[i][j] = token_sampler_pick(s, logits, NULL, &(error){0});
             assert_in_range(drawn[i][j], 0, 39); // of equals, the lowest
         }
         token_sampler_free(s);
@@ -181,6 +209,7 @@ static void an_option_out_of_range_is_named(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(draws_follow_the_definitions),
+        cmocka_unit_test(log_probabilities_are_the_softmax),
         cmocka_unit_test(the_seed_decides_the_draws),
         cmocka_unit_test(biases_come_before_the_penalties_of_the_window),
         cmocka_unit_test(a_logit_that_is_no_number_is_an_error),
