@@ -177,7 +177,8 @@ def find_peers(options: argparse.Namespace) -> list[Contender]:
     elif not options.no_sd_cpp:
         print("No sd-cli is on the path or named by SD_CLI.", file=sys.stderr)
     if options.diffusers and find_spec("torch") and find_spec("diffusers"):
-        peers.append(Diffusers("diffusers", Diffusers.SCRIPT, options.timeout))
+        name = "diffusers, compiled" if options.compile else "diffusers"
+        peers.append(Diffusers(name, Diffusers.SCRIPT + ["--compile"] * options.compile, options.timeout))
     elif options.diffusers:
         print("PyTorch or diffusers is not installed.", file=sys.stderr)
     return peers
@@ -205,6 +206,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--once", action="store_true", help="one run of two pictures, and no whole-process time")
     add("--no-sd-cpp", action="store_true", help="leave stable-diffusion.cpp out")
     add("--diffusers", action="store_true", help="run diffusers too, on the bf16 cases")
+    add("--compile", action="store_true", help="give diffusers' transformer to torch.compile")
     add("--timeout", type=float, default=1800, help="seconds for one run (1800)")
     add("--folder", type=Path, default=BUILD / "bench", help="keeps the files (build/bench)")
     add("--pumice", type=Path, default=BUILD / "pumice", help="the program (build/pumice)")

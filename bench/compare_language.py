@@ -80,6 +80,10 @@ CASES = [
 ]
 
 
+def on_cuda(case: Case) -> Case:
+    return replace(case, prompt_target=2.0) if case.name == "main" else case
+
+
 @dataclass(frozen=True)
 class Speed:
     mean: float  # tokens a second
@@ -238,7 +242,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--layers", type=int, default=0, help="shortens every model")
     add("--repeats", type=int, default=5)
     add("--threads", type=int, default=0)
-    add("--device", default="vulkan", help="pumice's, for the cases on a GPU (vulkan)")
+    add("--device", default="vulkan", help="pumice's GPU (vulkan); cuda leaves out Vulkan's tiers")
     add("--no-peer", action="store_true", help="leave llama-bench out")
     add("--timeout", type=float, default=1800, help="seconds for one run (1800)")
     add("--folder", type=Path, default=BUILD / "bench", help="for the files (build/bench)")
@@ -253,6 +257,8 @@ def main() -> None:
     options.pumice = options.pumice.absolute()
     try:
         cases = chosen_cases(options.only)
+        if options.device.lower().startswith("cuda"):
+            cases = [on_cuda(case) for case in cases if not case.tier]
         if options.list:
             print("\n".join(f"{case.label:28} {case.flags}" for case in cases))
             return

@@ -60,13 +60,13 @@ def run_watched(command: list[str], log: Path) -> tuple[str, float, int]:
     return done.stdout + done.stderr, seconds, max(used) - used[0]
 
 
-def measure(trial: Trial, pumice: str, folder: Path) -> str:
-    case = Case("z-image-turbo", trial.type, "bf16", trial.size, 0, 0, "vulkan", "", "", 0, "auto")
+def measure(trial: Trial, pumice: str, folder: Path, device: str) -> str:
+    case = Case("z-image-turbo", trial.type, "bf16", trial.size, 0, 0, device, "", "", 0, "auto")
     stem = folder / f"fit {trial.label}".replace(" ", "_")
     picture = stem.with_suffix(".png")
     command = [pumice, "image", *file_flags(case, folder), "-p", PROMPT, "-o", str(picture)]
     command += ["-W", str(trial.size), "-H", str(trial.size), "--steps", str(trial.steps)]
-    command += ["--backend", "vulkan", "--disable-image-metadata", *trial.flags.split()]
+    command += ["--backend", device, "--disable-image-metadata", *trial.flags.split()]
     plan = json.loads(subprocess.check_output([*command, "--dry-run", "--json"], text=True))
     planned = max(stage["peak"] for stage in plan["stages"]) / MIB
     output, seconds, measured = run_watched([*command, "-v"], stem.with_suffix(".log"))
@@ -88,6 +88,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--folder", type=Path, required=True, help="for random model files")
     parser.add_argument("--pumice", default="build/pumice")
+    parser.add_argument("--device", default="vulkan")
     parser.add_argument("--only", default="", help="a part of the labels to run")
     chosen = parser.parse_args()
     chosen.folder.mkdir(parents=True, exist_ok=True)
@@ -96,7 +97,7 @@ def main() -> None:
     for trial in TRIALS:
         if chosen.only in trial.label:
             try:
-                print(measure(trial, chosen.pumice, chosen.folder), flush=True)
+                print(measure(trial, chosen.pumice, chosen.folder, chosen.device), flush=True)
             except (RunFailed, subprocess.SubprocessError) as failure:
                 print(f"| {trial.label} | failed: {failure} |", flush=True)
 

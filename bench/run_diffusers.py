@@ -67,6 +67,7 @@ def parse_options() -> argparse.Namespace:
         parser.add_argument(flag, type=int, required=True)
     parser.add_argument("--model", choices=make_files.PUBLISHED, required=True)
     parser.add_argument("--device", required=True)
+    parser.add_argument("--compile", action="store_true")
     parser.add_argument("-t", type=int, default=torch.get_num_threads())
     return parser.parse_args()
 
@@ -91,6 +92,8 @@ def main() -> None:
         scheduler = FlowMatchEulerDiscreteScheduler(use_dynamic_shifting=True)
         pipeline = Flux2KleinPipeline(scheduler, **parts)
     pipeline.set_progress_bar_config(disable=True)
+    if options.compile:
+        pipeline.transformer.compile()
     watch = Stopwatch(device)
 
     def after_step(_pipeline: Any, index: int, _time: Any, tensors: Any) -> Any:

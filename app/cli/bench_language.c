@@ -205,6 +205,7 @@ static void add_statistics(json_t *record, const double *seconds, int count, int
 static json_t *machine_and_model(const bench_run *run) {
     const pumice_language_facts *facts = &run->facts;
     bool is_on_cpu = strcmp(facts->device.name, facts->host.name) == 0;
+    const char *gpu_kind = strncmp(facts->device.name, "cuda", 4) == 0 ? "CUDA" : "Vulkan";
     double millions = (double)facts->parameters / 1e6;
     json_t *type = json_sprintf("%s %.0f%s %s", facts->architecture,
                                 millions < 1000 ? millions : millions / 1000,
@@ -212,7 +213,7 @@ static json_t *machine_and_model(const bench_run *run) {
     return json_pack("{ss si so so ss so so sI sI}", "build_commit", "pumice " PUMICE_VERSION,
                      "build_number", 0, "cpu_info", any_text(facts->host.description), "gpu_info",
                      any_text(is_on_cpu ? "" : facts->device.description), "backends",
-                     is_on_cpu ? "CPU" : "Vulkan", "model_filename",
+                     is_on_cpu ? "CPU" : gpu_kind, "model_filename",
                      any_text(run->loaded.path.text), "model_type", type, "model_size",
                      (json_int_t)facts->bytes, "model_n_params", (json_int_t)facts->parameters);
 }

@@ -9,6 +9,7 @@
 static const char usage[] =
     "usage: check_kernels [--backend NAME] [--tier TIER] [--mask FEATURES] [--threads N]\n"
     "                     [--only PART_OF_KERNEL_NAME] [--case PART_OF_CASE_NAME]\n"
+    "                     [--family KERNEL_NAME] [--list]\n"
     "                     [--all-types] [--brief] [--time] [--seed N]\n";
 
 static void (*const cases_of[OP_COUNT])(check *t) = {
@@ -34,9 +35,9 @@ static void (*const cases_of[OP_COUNT])(check *t) = {
 typedef struct {
     const char *program;
     pumice_device_options device;
-    const char *only_kernel, *only_case;
+    const char *only_kernel, *only_case, *family;
     unsigned long long seed;
-    bool wants_times, wants_all_types, is_brief;
+    bool wants_times, wants_all_types, is_brief, wants_list;
 } settings;
 
 typedef enum { PASSED, FAILED, SKIPPED, OUTCOMES } outcome;
@@ -69,6 +70,8 @@ static bool read_settings(int argc, char **argv, settings *s) {
         {"time", no_argument, NULL, 't'},
         {"all-types", no_argument, NULL, 'a'},
         {"brief", no_argument, NULL, 'f'},
+        {"family", required_argument, NULL, 'F'},
+        {"list", no_argument, NULL, 'l'},
         {0},
     };
     *s = (settings){.program = argv[0], .only_kernel = "", .only_case = "", .seed = 1};
@@ -84,6 +87,10 @@ static bool read_settings(int argc, char **argv, settings *s) {
             s->only_kernel = optarg;
         else if (option == 'c')
             s->only_case = optarg;
+        else if (option == 'F')
+            s->family = optarg;
+        else if (option == 'l')
+            s->wants_list = true;
         else if (option == 't')
             s->wants_times = true;
         else if (option == 'f')
@@ -144,7 +151,8 @@ static bool check_rows(check *t, const settings *s) {
     bool is_usable;
     for (size_t i = 0; (row = t->dev->backend->kernel_at(t->dev, i, &is_usable)); i++) {
         t->usual_kernel = row->is_variant ? t->usual_kernel : row;
-        if (!strstr(row->name, s->only_kernel))
+        if (!strstr(row->name, s->only_kernel) ||
+            (s->family && strcmp(t->usual_kernel->name, s->family) != 0))
             continue;
         const char *reason = is_usable ? reason_to_leave(t, s, row)
                                        : "this device, tier and mask do not meet its needs";
@@ -156,6 +164,15 @@ static bool check_rows(check *t, const settings *s) {
         printf("nothing was checked\n");
     printf("%d passed, %d failed, %d skipped\n", counts[PASSED], counts[FAILED], counts[SKIPPED]);
     return counts[PASSED] && !counts[FAILED];
+}
+
+// A family is a row and its variants.
+static void list_families(const device *dev) {
+    const kernel *row;
+    bool is_usable;
+    for (size_t i = 0; (row = dev->backend->kernel_at(dev, i, &is_usable)); i++)
+        if (is_usable && !row->is_variant)
+            puts(row->name);
 }
 
 int main(int argc, char **argv) {
@@ -176,7 +193,9 @@ int main(int argc, char **argv) {
         t.twin = device_open(t.dev->info.name, &other, &t.err);
     }
     bool is_good = t.dev && !failed(&t.err);
-    if (is_good)
+    if (is_good && s.wants_list)
+        list_families(t.dev);
+    else if (is_good)
         is_good = check_rows(&t, &s);
     else
         fprintf(stderr, "check_kernels: %s\n", t.err.message);

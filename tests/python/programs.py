@@ -15,6 +15,7 @@ from PIL import Image
 BUILD = Path(__file__).parents[2] / os.environ.get("PUMICE_BUILD", "build")
 # Each back end's, slowest first.
 TIERS = ["c", "neon", "avx2", "avx512", "amx", "plain", "dot", "matrix", "matrix2"]
+TIERS += ["ampere", "hopper"]
 # The flag in /proc/cpuinfo with which a tier multiplies in 8 bits.
 INT8_FLAGS = {"neon": "asimddp", "avx2": "avx_vnni", "avx512": "avx512_vnni", "amx": "amx_int8"}
 
