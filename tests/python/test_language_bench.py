@@ -76,9 +76,10 @@ def compare(tmp_path, monkeypatch):
     monkeypatch.setitem(PUBLISHED, "qwen3moe-30b", narrowed("qwen3moe-30b", layers=1))
     monkeypatch.setenv("LLAMA_BENCH", str(tmp_path / "llama-bench"))
 
-    def compare(*cases):
+    def compare(*cases, device="vulkan"):
         places = {"--pumice": "pumice", "--folder": "files", "--out": "out.json"}
         flags = [f"{flag}={tmp_path / name}" for flag, name in places.items()]
+        flags.append(f"--device={device}")
         only = [f"qwen3moe-30b/{case}" for case in cases]
         monkeypatch.setattr(sys, "argv", ["compare_language.py", *flags, "--only", *only])
         with pytest.raises(SystemExit) as ending:
@@ -100,6 +101,11 @@ def test_each_row_is_judged_by_its_target(compare):
         ("pp512", 1.0, False),
     ]
     assert [is_met for *_, is_met in verdicts[4:]] == [None, True, True, True, True, False]
+
+
+def test_cuda_has_its_own_targets_and_no_tiers(compare):
+    _, report = compare("main", "dot", device="cuda0")
+    assert [row["target"] for row in report["rows"]] == ["2.0x", "2.0x", "1.25x"]
 
 
 def test_a_failed_run_is_reported_and_meets_nothing(compare, tmp_path):
