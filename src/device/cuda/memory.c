@@ -29,9 +29,10 @@ void memory_open(card *c, error *err) {
 }
 
 void charge_driver(card *c, int64_t before) {
-    int64_t taken = before - free_bytes();
+    int64_t left = free_bytes(), taken = before - left;
+    int64_t unexplained = (int64_t)c->base.info.memory - left - c->context_bytes - c->buffer_bytes;
     if (llabs(taken) <= MOST_DRIVER_STEP && !c->base.is_lost)
-        c->driver_bytes = MAX(c->driver_bytes + taken, 0);
+        c->driver_bytes = MAX(MIN(c->driver_bytes + taken, unexplained), 0);
 }
 
 // No plan counts code and graphs, which come after it has filled the room. So some memory counts as
