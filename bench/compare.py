@@ -178,7 +178,9 @@ def find_peers(options: argparse.Namespace) -> list[Contender]:
         print("No sd-cli is on the path or named by SD_CLI.", file=sys.stderr)
     if options.diffusers and find_spec("torch") and find_spec("diffusers"):
         name = "diffusers, compiled" if options.compile else "diffusers"
-        peers.append(Diffusers(name, Diffusers.SCRIPT + ["--compile"] * options.compile, options.timeout))
+        peers.append(
+            Diffusers(name, Diffusers.SCRIPT + ["--compile"] * options.compile, options.timeout)
+        )
     elif options.diffusers:
         print("PyTorch or diffusers is not installed.", file=sys.stderr)
     return peers

@@ -104,8 +104,8 @@ static void a_kernel_that_does_not_load_is_refused(void **state) {
     device *dev = open_test_device(NULL, &err);
     buffer *work = device_allocate(dev, 64, &err);
     assert_no_error(&err);
-    step s = {OP_SOFTMAX, .unary = {{activation_matrix(work->at, TYPE_F32, 1, 8)},
-                                    activation_matrix(work->at + 32, TYPE_F32, 1, 8)}};
+    step s = {OP_SOFTMAX, .unary = {.in.values = activation_matrix(work->at, TYPE_F32, 1, 8),
+                                    .out = activation_matrix(work->at + 32, TYPE_F32, 1, 8)}};
     s.kernel = device_kernel_for(dev, &s);
     fail_call(1, NO_BINARY);
     assert_null(device_record(dev, &s, 1, &refusal));

@@ -44,7 +44,7 @@ def test_the_emulator_finds_planted_faults(kernel, finding):
 
 @pytest.mark.parametrize(("card", "tier"), [(90, "hopper"), (86, "ampere"), (120, "ampere")])
 def test_a_card_is_listed_but_not_chosen(card, tier):
-    line = emulated("devices", card=card).stdout.splitlines()[0]
+    line = emulated("devices", card=card).stdout.splitlines()[1]
     assert line.startswith("cuda0") and tier in line and "default" not in line
 
 
@@ -58,7 +58,7 @@ def test_its_absence_is_explained(card, cause):
 def test_the_real_module_links_to_the_driver_and_loads(tmp_path):
     (tmp_path / "libcuda.so.1").symlink_to(EMULATOR / "libcuda.so.1")
     result = run(BUILD / "pumice", "devices", env=os.environ | {"LD_LIBRARY_PATH": tmp_path})
-    assert result.stdout.startswith("cuda0")
+    assert "\ncuda0 " in result.stdout
 
 
 @pytest.mark.slow

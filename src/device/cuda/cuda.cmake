@@ -44,7 +44,7 @@ add_library(pumice_cuda_module MODULE "${cuda_generated}/kernel_files.c")
 add_dependencies(pumice_cuda_module ${kernel_targets})
 target_link_libraries(pumice_cuda_module PRIVATE cuda_host CUDA::cuda_driver)
 # The toolkit's libcuda is only for linking, so no path to it is kept.
-set_target_properties(pumice_cuda_module PROPERTIES OUTPUT_NAME pumice-cuda SKIP_BUILD_RPATH ON
-    LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
+set_target_properties(pumice_cuda_module PROPERTIES OUTPUT_NAME pumice-cuda INSTALL_RPATH ""
+    INSTALL_RPATH_USE_LINK_PATH OFF LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
 install(TARGETS pumice_cuda_module LIBRARY DESTINATION "${CMAKE_INSTALL_LIBDIR}/pumice"
     COMPONENT cuda)
