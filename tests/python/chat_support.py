@@ -29,13 +29,6 @@ def try_chat(requests, model=None):
     return [json.loads(line) for line in result.stdout.split("\n")[:-1]]
 
 
-def smollm2():
-    from huggingface_hub import snapshot_download
-
-    files = ["tokenizer.json", "tokenizer_config.json", "config.json", "generation_config.json"]
-    return Path(snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=files))
-
-
 class Generation(Extension):
     tags = frozenset({"generation"})
 

@@ -5,8 +5,9 @@ import json
 import pytest
 from tokenizers import Tokenizer
 
-from chat_support import jinja, run_try_chat, smollm2, try_chat
+from chat_support import jinja, run_try_chat, try_chat
 from test_chat_tokenizers import byte_level, write_folder, write_gguf
+from trained_models import smollm2
 
 HELLO = [{"role": "user", "content": "Hello"}]
 TOOLS = [{"type": "function", "function": {"name": "f", "description": "<|im_end|>"}}]
@@ -27,12 +28,13 @@ def prompt(core, tmp_path):
 
 
 def test_smollm2s_prompts_equal_jinjas():
-    template = json.loads((smollm2() / "tokenizer_config.json").read_text())["chat_template"]
-    oracle = Tokenizer.from_file(str(smollm2() / "tokenizer.json"))
+    folder = smollm2(has_weights=False)
+    template = json.loads((folder / "tokenizer_config.json").read_text())["chat_template"]
+    oracle = Tokenizer.from_file(str(folder / "tokenizer.json"))
     roles = ["system", "user", "assistant", "user"]
     turns = [{"role": role, "content": f" {role} 猫 123\n"} for role in roles]
     chats = [turns, turns[1:], turns[:2], HELLO]
-    answers = try_chat([{"messages": chat} for chat in chats], smollm2())
+    answers = try_chat([{"messages": chat} for chat in chats], folder)
     for chat, answer in zip(chats, answers, strict=True):
         text = jinja(template, {"messages": chat, "add_generation_prompt": True})
         assert (answer["text"], answer["ids"]) == (text, oracle.encode(text).ids)

@@ -15,8 +15,9 @@ from tokenizers import (
     trainers,
 )
 
-from chat_support import run_try_chat, smollm2, try_chat
+from chat_support import run_try_chat, try_chat
 from test_tokenizer import TEXTS, random_texts
+from trained_models import smollm2
 
 CONTROLS = ["<s>", "</s>", "<|im_start|>", "<|im_end|>", "<|end|>"]
 SAMPLES = [*TEXTS, "camelCase HTTPServer's 1234567 a//\n/b ǅx", " <s>a</s> b", *random_texts(300)]
@@ -136,8 +137,9 @@ def test_byte_level_ids_equal_hugging_faces_and_decode(name, tmp_path):
 
 
 def test_smollm2s_ids_equal_hugging_faces(tmp_path):
-    core = Tokenizer.from_file(str(smollm2() / "tokenizer.json"))
-    for model in (smollm2(), write_gguf(tmp_path / "m.gguf", core, "smollm")):
+    folder = smollm2(has_weights=False)
+    core = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    for model in (folder, write_gguf(tmp_path / "m.gguf", core, "smollm")):
         assert_same_ids(model, core)
 
 

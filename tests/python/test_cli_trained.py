@@ -3,14 +3,12 @@
 import json
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
-from huggingface_hub import snapshot_download
 
 from programs import BUILD, F32_CPU, run
+from trained_models import smollm2
 
-NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEXT = """\
 Pumice is a light, pale rock that forms when a volcano throws out lava that is rich in gas. As
 the pressure falls, the gas comes out of the melt and blows it up into a foam, which cools so
@@ -27,10 +25,7 @@ PEER_PERPLEXITY = {False: (30.8474, 11.40720), True: (27.0745, 9.51096)}
 
 @pytest.fixture(scope="module")
 def folder():
-    try:
-        return Path(snapshot_download(NAME, allow_patterns=["*.json", "model.safetensors"]))
-    except OSError as problem:
-        pytest.skip(f"{NAME} cannot be downloaded: {problem}")
+    return smollm2()
 
 
 def test_a_follow_up_is_understood_and_evaluates_only_new_tokens(folder):

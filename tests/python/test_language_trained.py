@@ -1,19 +1,16 @@
 """A trained model, SmolLM2, answers as it does in transformers."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 import torch
 import transformers
-from huggingface_hub import snapshot_download
 
 from language_runs import ModelFile, run_language, stepwise, worst_error
 from oracles.language_gguf import Layout, write_model
 from oracles.language_sizes import LanguageModel
 from programs import CPU
+from trained_models import smollm2
 
-NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MODEL = LanguageModel("llama", 30, 576, 9, 3, 64, 1536, 49152, 8192, 1e5, 1e-5, is_tied=True)
 # No token of its answer is a near tie, which rounding could decide.
 QUESTION = "List the months of the year in order."
@@ -22,12 +19,9 @@ ANSWER_TOKENS = 24
 
 @pytest.fixture(scope="module")
 def folder():
-    try:
-        path = snapshot_download(NAME, allow_patterns=["*.json", "model.safetensors"])
-    except OSError as problem:
-        pytest.skip(f"{NAME} cannot be downloaded: {problem}")
+    path = smollm2()
     module = transformers.AutoModelForCausalLM.from_pretrained(path, dtype=torch.float32)
-    return ModelFile(MODEL, Path(path), module.requires_grad_(False))
+    return ModelFile(MODEL, path, module.requires_grad_(False))
 
 
 @pytest.fixture(scope="module")

@@ -14,7 +14,6 @@ import numpy as np
 import pytest
 import torch
 import transformers
-from huggingface_hub import snapshot_download
 
 from oracles import clip, reference, t5
 from oracles.clip import CLIP_G, CLIP_L, SMALL_CLIP_G, SMALL_CLIP_L
@@ -23,6 +22,7 @@ from oracles.files import hollow, prefixed, write_network
 from oracles.t5 import SMALL_T5, T5_XXL
 from programs import BUILD, F32_CPU, run, run_network, succeed
 from test_tokenizer import BLOCKS, LONG_TEXTS, TEXTS
+from trained_models import download
 
 # Of the relative error: see test_networks.py.
 EXACT, ROUNDED, MISTAKE = 3e-4, 0.03, 0.1
@@ -45,11 +45,7 @@ def file_of(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def trained():
-    try:
-        patterns = ["*.json", "model.safetensors"]
-        return Path(snapshot_download(TRAINED, allow_patterns=patterns))
-    except OSError as problem:
-        pytest.skip(f"{TRAINED} cannot be downloaded: {problem}")
+    return download(TRAINED)
 
 
 # Tokens
