@@ -234,6 +234,10 @@ void cached_attention_cases(check *t) {
         {{1, 0, 4400, true}, 4, 1, 128, 0, QWEN3 | SINKS},
         {{2, 1, 900, false}, 3, 1, 96, 500, LLAMA | Q8},
         {{140, 0, 500, true}, 4, 2, 128, 0, QWEN3 | SINKS},
+        // So short and so deep that a kernel may cut the keys.
+        {{70, 2, 900, true}, 2, 1, 128, 0, QWEN3 | SINKS},
+        {{20, 0, 1300, true}, 2, 1, 256, 700, QWEN35},
+        {{20, 0, 600, true}, 2, 1, 96, 0, LLAMA | Q8},
     };
     if (t->is_timing) {
         time_cached(t);

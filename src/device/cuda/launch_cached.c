@@ -17,13 +17,10 @@ bool has_few_queries(const abilities *a, const step *s) {
     return !has_many_queries(a, s);
 }
 
-static int padded_size(const cached_attention_step *c) {
-    return c->head_size <= 64 ? 64 : c->head_size <= 128 ? 128 : 256;
-}
-
 bool suits_hopper_prompt(const abilities *a, const step *s) {
     const cached_attention_step *c = &s->cached;
-    return has_many_queries(a, s) && c->cache_type == TYPE_F16 && c->head_size == padded_size(c);
+    return has_many_queries(a, s) && c->cache_type == TYPE_F16 &&
+           c->head_size == padded_head_size(c->head_size);
 }
 
 static cached_parameters parameters_of(const cached_attention_step *c) {
@@ -42,7 +39,7 @@ static void launch_store(launches *list, const cached_parameters *p) {
                     divide_up(p->queries.cols / c->head_size, STORED_HEADS);
     launch_shape shape = {
         "cached", {c->out.rows, divide_up(warps, STORE_THREADS / 32)}, .threads = STORE_THREADS};
-    LAUNCH(list, shape, *p, "store_tokens_%d", MAX(padded_size(c), 128));
+    LAUNCH(list, shape, *p, "store_tokens_%d", MAX(padded_head_size(c->head_size), 128));
 }
 
 // A few tokens
@@ -68,13 +65,14 @@ static int most_splits(const abilities *a, const cached_parameters *p) {
 
 int64_t cached_split_scratch(const abilities *a, const step *s) {
     cached_parameters p = parameters_of(&s->cached);
-    return unit_count(&p) * most_splits(a, &p) * UNIT_QUERIES * RECORD_BYTES(padded_size(&p.step));
+    return unit_count(&p) * most_splits(a, &p) * UNIT_QUERIES *
+           RECORD_BYTES(padded_head_size(p.step.head_size));
 }
 
 void launch_cached_split(launches *list, const step *s) {
     const cached_attention_step *c = &s->cached;
     cached_parameters p = parameters_of(c);
-    int splits = most_splits(list->abilities, &p), size = padded_size(c);
+    int splits = most_splits(list->abilities, &p), size = padded_head_size(c->head_size);
     p.records = s->scratch.at;
     p.counters = list->counters;
     p.least_rounds = (int)divide_up(unit_count(&p) * splits, blocks_at_once(list->abilities, &p));
@@ -95,34 +93,44 @@ void launch_cached_split(launches *list, const step *s) {
 
 // A prompt
 
-int64_t cached_prompt_scratch(const abilities *a, const step *s) {
-    (void)a;
-    return s->cached.out.rows * type_bytes(TYPE_F16, s->cached.out.cols);
+static int64_t query_bytes(const flash_parameters *p) {
+    return p->q.rows * p->q.stride;
 }
 
-void launch_cached_prompt(launches *list, const step *s) {
+// The scratch has the prepared queries, and then the parts.
+static flash_parameters prompt_parameters(const abilities *a, const step *s) {
     const cached_attention_step *c = &s->cached;
     cached_parameters p = parameters_of(c);
-    p.queries = activation_matrix(s->scratch.at, TYPE_F16, c->out.rows, c->out.cols);
-    launch_store(list, &p);
-
-    flash_parameters flash = {.q = p.queries,
-                              .out = c->out,
-                              .places = c->places,
-                              .sinks = c->sinks,
-                              .pages = p.pages,
-                              .head_size = c->head_size,
-                              .heads = c->out.cols / c->head_size,
-                              .served = p.served,
-                              .window = p.step.window,
-                              .scale = p.scale,
-                              .is_causal = true};
+    flash_parameters flash = {
+        .q = activation_matrix(s->scratch.at, TYPE_F16, c->out.rows, c->out.cols),
+        .out = c->out,
+        .places = c->places,
+        .sinks = c->sinks,
+        .pages = p.pages,
+        .head_size = c->head_size,
+        .heads = c->out.cols / c->head_size,
+        .served = p.served,
+        .window = p.step.window,
+        .scale = p.scale,
+        .is_causal = true};
+    flash.parts = s->scratch.at + (address)query_bytes(&flash);
     if (c->is_gated) {
         flash.gates = c->q;
         flash.gates.at += (address)type_bytes(TYPE_F32, c->head_size);
     }
-    if (row_of(s)->needs & CAN_HOPPER)
-        launch_hopper_flash(list, &flash, 0);
-    else
-        launch_flash(list, &flash);
+    choose_flash_tiles(a, s, &flash);
+    return flash;
+}
+
+int64_t cached_prompt_scratch(const abilities *a, const step *s) {
+    flash_parameters flash = prompt_parameters(a, s);
+    return query_bytes(&flash) + prompt_parts_bytes(&flash);
+}
+
+void launch_cached_prompt(launches *list, const step *s) {
+    flash_parameters flash = prompt_parameters(list->abilities, s);
+    cached_parameters p = parameters_of(&s->cached);
+    p.queries = flash.q;
+    launch_store(list, &p);
+    launch_flash(list, s, &flash);
 }

@@ -15,7 +15,7 @@ const cuda_kernel cuda_attention_kernels[] = {
     PASS(peak,       OP_PEAK),
     PASS(softmax,    OP_SOFTMAX),
     PASS(transpose,  OP_TRANSPOSE),
-    ROW(attention_hopper, OP_ATTENTION, TYPE_BF16, CAN_HOPPER, hopper_attention,
+    ROW(attention_hopper, OP_ATTENTION, TYPE_BF16, CAN_HOPPER, attention,
         suits_hopper_attention, hopper_attention_scratch),
     ROW(attention_mma, OP_ATTENTION, TYPE_BF16, 0, attention, NULL, NULL),
     CACHED(cached_split,         0,          cached_split,  has_few_queries),

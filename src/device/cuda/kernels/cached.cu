@@ -9,7 +9,7 @@ template <int QUADS> DEVICE void store_tokens(const cached_parameters &p) {
     const cached_attention_step &c = p.step;
     int row = blockIdx.x, size = c.head_size, key_heads = p.pages.key_heads;
     int side_heads = (key_heads + STORED_HEADS - 1) / STORED_HEADS * STORED_HEADS;
-    int first = (blockIdx.y * STORE_THREADS / 32 + warp_index()) * STORED_HEADS;
+    int first = (blockIdx.y * STORE_THREADS / 32 + uniform_warp_index()) * STORED_HEADS;
     bool is_query = first >= 2 * side_heads, is_value = !is_query && first >= side_heads;
     int heads = !is_query ? key_heads : p.queries.rows ? key_heads * p.served : 0;
     first -= is_query ? 2 * side_heads : is_value ? side_heads : 0;

@@ -1,6 +1,6 @@
 // Flash attention with mma.sync. A block takes 64 queries of one head through all their keys. The
 // values are copied while the keys are scored, and the next keys while the values are summed.
-#include "device/cuda/kernels/flash.cuh"
+#include "device/cuda/kernels/flash_jobs.cuh"
 
 template <value_type TYPE>
 DEVICE void multiply(float *sums, const uint32_t (&a)[4], const uint32_t (&b)[4]) {
@@ -88,15 +88,14 @@ template <int SIZE, bool IS_PAGED> DEVICE void attend(const flash_parameters &p)
     constexpr value_type TYPE = IS_PAGED ? TYPE_F16 : TYPE_BF16;
     allow_next_launch();
     await_inputs();
-    // Under a causal mask the last queries see the most keys, and so go first.
-    int tiles = (p.q.rows + FLASH_QUERIES - 1) / FLASH_QUERIES;
-    int head = p.is_causal ? blockIdx.x % p.heads : blockIdx.x / tiles, key_head = head / p.served;
-    int first_query =
-        (p.is_causal ? tiles - 1 - blockIdx.x / p.heads : blockIdx.x % tiles) * FLASH_QUERIES;
     key_extent<IS_PAGED> extent(p);
-    int2 blocks = extent.template blocks<FLASH_QUERIES, BLOCK>(first_query);
-    query_rows queries = {head, first_query + 16 * uniform_warp_index()};
-    warp_softmax softmax(extent, queries);
+    job j = whole_tile(extent, blockIdx.x, FLASH_QUERIES, BLOCK);
+    if (IS_PAGED && !split_job(p, blockIdx.x, blockIdx.y, j))
+        return;
+    int2 blocks = j.blocks;
+    int key_head = j.head / p.served;
+    query_rows queries = j.of_warp(uniform_warp_index());
+    warp_softmax softmax(extent, queries, blockIdx.y == 0);
     float sums[SIZE / 2] = {};
     uint32_t q[SIZE / 16][4];
     load_queries<SIZE>(p, queries, q);
@@ -139,9 +138,18 @@ template <int SIZE, bool IS_PAGED> DEVICE void attend(const flash_parameters &p)
                 multiply<TYPE>(sums + col / 2, weights[key / 16], b);
             }
     }
-    float levels[2];
-    softmax.normalise(sums, scale_of(p.v_scale, 0), levels);
-    store_rows(extent, queries, sums);
+    finish_job<FLASH_THREADS>(extent, softmax, j.part, threadIdx.x, sums);
+}
+
+// For Hopper's prompts too.
+KERNEL(merge_prompt, flash_parameters, HOPPER_ATTENDERS, 2) {
+    allow_next_launch();
+    await_inputs();
+    key_extent<true> extent(p);
+    job j = whole_tile(extent, blockIdx.x, p.tile_queries, p.block_keys);
+    int parts = count_parts(p, j.blocks), first = blockIdx.x * p.splits;
+    if (parts > 1)
+        merge_parts(extent, j, first, first + parts);
 }
 
 #define FLASH(name, size, is_paged, blocks)                                                        \

@@ -59,12 +59,6 @@ template <bool IS_PAGED> struct key_extent {
     MEMBER int first(int query) const {
         return IS_PAGED ? max(last(query) + 1 - p.window, 0) : 0;
     }
-
-    // The first block of keys that a tile needs, and the one after its last.
-    template <int QUERIES, int BLOCK> MEMBER int2 blocks(int query) const {
-        int from = first(query) / BLOCK;
-        return make_int2(from, 1 + (query < tokens ? last(query + QUERIES - 1) / BLOCK : from));
-    }
 };
 
 template <int N> DEVICE void scale_rows(float (&values)[N], const float (&factors)[2]) {
@@ -88,11 +82,12 @@ struct warp_softmax {
     int clear_from, clear_to; // all the queries see these keys
     running_softmax rows[2];
 
+    // Of those that share a tile's keys, one has the sink.
     template <bool IS_PAGED>
-    MEMBER warp_softmax(const key_extent<IS_PAGED> &extent, query_rows queries)
+    MEMBER warp_softmax(const key_extent<IS_PAGED> &extent, query_rows queries, bool has_sink)
         : queries(queries), clear_from(extent.first(queries.first + 15)),
           clear_to(extent.last(queries.first) + 1) {
-        if (IS_PAGED && extent.p.sinks.rows)
+        if (IS_PAGED && has_sink && extent.p.sinks.rows)
             rows[0] = rows[1] = {row_at<float>(extent.p.sinks, 0)[queries.head] * LOG2_E, 0.25f};
     }
 
@@ -125,11 +120,6 @@ struct warp_softmax {
         for (int i = 0; i < N; i++)
             scores[i] = rows[i / 2 % 2].weigh(scores[i], scale);
     }
-
-    template <int N>
-    MEMBER void normalise(float (&sums)[N], float scale, float (&levels)[2]) const {
-        scale_rows(sums, {scale * rows[0].finish(levels[0]), scale * rows[1].finish(levels[1])});
-    }
 };
 
 template <int N> DEVICE void fade(float (&sums)[N], const float (&fades)[2]) {
@@ -143,67 +133,4 @@ DEVICE void pack_weights(const float (&weights)[N], uint32_t (&packed)[N / 8][4]
 #pragma unroll
     for (int i = 0; i < N / 2; i++)
         packed[i / 4][i % 4] = pack_pair(TYPE, weights[2 * i], weights[2 * i + 1]);
-}
-
-// Among each four lanes, word i of lane t becomes word t of lane i.
-DEVICE uint4 transposed(uint32_t (&words)[4]) {
-#pragma unroll
-    for (int bit = 1; bit <= 2; bit++) {
-        bool is_second = lane_index() & bit;
-#pragma unroll
-        for (int low = 0; low <= 3 - bit; low += 3 - bit) {
-            uint32_t &a = words[low], &b = words[low + bit];
-            uint32_t got = __shfl_xor_sync(ALL_LANES, is_second ? a : b, bit);
-            a = is_second ? got : a;
-            b = is_second ? b : got;
-        }
-    }
-    return make_uint4(words[0], words[1], words[2], words[3]);
-}
-
-template <bool IS_PAGED, int N>
-DEVICE void store_rows(const key_extent<IS_PAGED> &extent, query_rows queries, float (&sums)[N]) {
-    constexpr int SIZE = 2 * N;
-    const flash_parameters &p = extent.p;
-    int lane = lane_index() % 4, size = p.head_size, head = queries.head;
-#pragma unroll
-    for (int half = 0; half < 2; half++) {
-        int row = min(queries.at(half), p.out.rows - 1), first = 2 * half;
-        int end = queries.at(half) < p.out.rows ? size : 0;
-        if (IS_PAGED && p.gates.rows) {
-            const float2 *gates = row_at<float2>(p.gates, row) + head * size + lane;
-#pragma unroll
-            for (int j = 0; j < SIZE / 8; j++) {
-                float2 gate = gates[8 * j < size ? 4 * j : 0];
-                sums[first + 4 * j] *= sigmoid(gate.x);
-                sums[first + 4 * j + 1] *= sigmoid(gate.y);
-            }
-        }
-        auto pair = [&](int j) {
-            bool is_padding = IS_PAGED && row >= extent.tokens;
-            return make_float2(is_padding ? 0 : sums[first + 4 * j],
-                               is_padding ? 0 : sums[first + 4 * j + 1]);
-        };
-        uint8_t *to = row_at(p.out, row);
-        if (p.out.type == TYPE_F32) {
-            float2 *pairs = (float2 *)to + (head * size / 2 + lane);
-#pragma unroll
-            for (int j = 0; j < SIZE / 8; j++)
-                if (8 * j < end)
-                    pairs[4 * j] = pair(j);
-            continue;
-        }
-        // Each lane gathers 16 bytes, so that whole sectors are written.
-        uint4 *octets = (uint4 *)to + (head * size / 8 + lane);
-#pragma unroll
-        for (int j = 0; j < SIZE / 8; j += 4) {
-            uint32_t words[4];
-#pragma unroll
-            for (int i = 0; i < 4; i++)
-                words[i] = pack_pair(p.out.type, pair(j + i).x, pair(j + i).y);
-            uint4 octet = transposed(words);
-            if (8 * (j + lane) < end)
-                octets[j] = octet;
-        }
-    }
 }

@@ -1,25 +1,10 @@
 // Flash attention on Hopper. Each block stays on its multiprocessor for tile after tile of 128
 // queries. One warpgroup copies, and two attend: while one has the tensor cores, the other finds
 // its softmax, which also overlaps its own product of the block before.
-#include "device/cuda/kernels/flash.cuh"
+#include "device/cuda/kernels/flash_jobs.cuh"
 #include "device/cuda/kernels/flash_rings.cuh"
 
 enum { FIRST_TURN_BARRIER = 1 };
-
-struct job {
-    int head, first_query;
-    int2 blocks; // of keys: the first, and the one after the last
-    int part;    // or -1 for a whole tile
-};
-
-// Under a causal mask the last queries see the most keys, and so go first. Otherwise tiles that run
-// together share their keys.
-DEVICE job tile_job(const hopper_flash_parameters &p, int tile) {
-    int heads = p.flash.heads, tiles = p.query_tiles;
-    if (p.flash.is_causal)
-        return {tile % heads, (tiles - 1 - tile / heads) * HOPPER_QUERIES};
-    return {tile / tiles, tile % tiles * HOPPER_QUERIES};
-}
 
 // Among the blocks of keys of all shared tiles.
 DEVICE int start_of_run(const hopper_flash_parameters &p, int sharer) {
@@ -30,20 +15,18 @@ DEVICE int start_of_run(const hopper_flash_parameters &p, int sharer) {
 template <int SIZE, bool IS_PAGED>
 DEVICE bool find_job(const hopper_flash_parameters &p, const key_extent<IS_PAGED> &extent,
                      int round, job &found) {
+    constexpr int BLOCK = HOPPER_KEYS(SIZE, IS_PAGED);
     // Rounds go back and forth, which evens out tiles that grow shorter.
     int own = blockIdx.x, all = gridDim.x, tile = round * all + (round % 2 ? all - 1 - own : own);
     if (tile < p.whole_tiles) {
-        found = tile_job(p, tile);
-        found.blocks =
-            extent.template blocks<HOPPER_QUERIES, HOPPER_KEYS(SIZE, IS_PAGED)>(found.first_query);
-        found.part = -1;
-        return true;
+        found = whole_tile(extent, tile, HOPPER_QUERIES, BLOCK);
+        return !IS_PAGED || split_job(p.flash, tile, blockIdx.y, found);
     }
     if (IS_PAGED || own >= p.sharers)
         return false;
     int from = start_of_run(p, own), to = start_of_run(p, own + 1);
     tile = from / p.key_blocks + round - p.whole_tiles / all;
-    found = tile_job(p, p.whole_tiles + tile);
+    found = whole_tile(extent, p.whole_tiles + tile, HOPPER_QUERIES, BLOCK);
     found.blocks =
         make_int2(max(from - tile * p.key_blocks, 0), min(to - tile * p.key_blocks, p.key_blocks));
     found.part = own + tile;
@@ -75,13 +58,6 @@ DEVICE void copy_jobs(const hopper_flash_parameters &p, const key_extent<IS_PAGE
                     queries.fill(p.q, j.head, j.first_query + row);
         }
     }
-}
-
-// A thread's first quad. The others follow, HOPPER_ATTENDERS apart.
-template <int SIZE>
-DEVICE float4 *part_of(const hopper_flash_parameters &p, int part, int attender) {
-    return global_as<float4>(p.parts) +
-           (part * HOPPER_PART_QUADS(SIZE) * HOPPER_ATTENDERS + attender);
 }
 
 template <int SIZE, bool IS_PAGED> struct attending_group {
@@ -125,20 +101,6 @@ template <int SIZE, bool IS_PAGED> struct attending_group {
     }
 };
 
-template <bool IS_PAGED, int N>
-DEVICE void finish_job(const hopper_flash_parameters &p, const key_extent<IS_PAGED> &extent,
-                       const warp_softmax &softmax, int part, float (&sums)[N]) {
-    float levels[2];
-    softmax.normalise(sums, IS_PAGED ? 1 : scale_of(p.flash.v_scale, 0), levels);
-    if (IS_PAGED || part < 0)
-        return store_rows(extent, softmax.queries, sums);
-    float4 *to = part_of<2 * N>(p, part, threadIdx.x - WARPGROUP);
-#pragma unroll
-    for (int i = 0; i < N; i += 4)
-        to[i / 4 * HOPPER_ATTENDERS] = make_float4(sums[i], sums[i + 1], sums[i + 2], sums[i + 3]);
-    to[N / 4 * HOPPER_ATTENDERS] = make_float4(levels[0], levels[1], 0, 0);
-}
-
 // Each turn scores one block and sums the one before, which may be the last of another job, so the
 // tensor cores do not pause between jobs. The first turn's weights are zero, and the last turn's
 // scores are dropped.
@@ -156,7 +118,7 @@ DEVICE void attend_jobs(const hopper_flash_parameters &p, const key_extent<IS_PA
         group.pass_turn();
     float scores[BLOCK / 2] = {}, sums[SIZE / 2] = {};
     uint32_t weights[BLOCK / 16][4] = {};
-    warp_softmax softmax(extent, {next.head, next.first_query + 16 * warp}), before = softmax;
+    warp_softmax softmax(extent, next.of_warp(warp), blockIdx.y == 0), before = softmax;
     int2 blocks = next.blocks;
     int part = next.part, part_before = 0;
     bool has_keys = true, has_values = false, ends_before = false;
@@ -192,7 +154,8 @@ DEVICE void attend_jobs(const hopper_flash_parameters &p, const key_extent<IS_PA
         if (!ends_before) {
             fade(sums, fades);
         } else {
-            finish_job(p, extent, before, part_before, sums);
+            finish_job<HOPPER_ATTENDERS>(extent, before, part_before, threadIdx.x - WARPGROUP,
+                                         sums);
             if (!has_keys)
                 break;
 #pragma unroll
@@ -208,7 +171,7 @@ DEVICE void attend_jobs(const hopper_flash_parameters &p, const key_extent<IS_PA
             has_keys = has_next;
         }
         if (has_next) {
-            softmax = warp_softmax(extent, {next.head, next.first_query + 16 * warp});
+            softmax = warp_softmax(extent, next.of_warp(warp), blockIdx.y == 0);
             blocks = next.blocks;
             part = next.part;
             group.queries.await();
@@ -242,52 +205,25 @@ template <int SIZE, bool IS_PAGED> DEVICE void run_block(const hopper_flash_para
     }
 }
 
-// Each thread stands for one that attended to the tile, and adds its parts in their order.
-template <int SIZE> DEVICE void merge_parts(const hopper_flash_parameters &p) {
+KERNEL(merge_shared_tiles, hopper_flash_parameters, HOPPER_ATTENDERS, 2) {
     allow_next_launch();
-    int tile = blockIdx.y, attender = blockIdx.x * MERGE_THREADS + threadIdx.x;
-    job j = tile_job(p, p.whole_tiles + tile);
-    running_softmax rows[2];
-    float sums[SIZE / 2] = {};
-    int sharer = tile * p.sharers / p.shared_tiles;
-    sharer += start_of_run(p, sharer + 1) <= tile * p.key_blocks;
+    int tile = blockIdx.x, first = tile * p.sharers / p.shared_tiles;
+    first += start_of_run(p, first + 1) <= tile * p.key_blocks;
+    int end = first;
+    while (start_of_run(p, end) < (tile + 1) * p.key_blocks)
+        end++;
+    key_extent<false> extent(p.flash);
+    job j = whole_tile(extent, p.whole_tiles + tile, HOPPER_QUERIES, p.flash.block_keys);
     await_inputs();
-    for (; start_of_run(p, sharer) < (tile + 1) * p.key_blocks; sharer++) {
-        float4 part[HOPPER_PART_QUADS(SIZE)];
-#pragma unroll
-        for (int i = 0; i < HOPPER_PART_QUADS(SIZE); i++)
-            part[i] = part_of<SIZE>(p, sharer + tile, attender)[i * HOPPER_ATTENDERS];
-        float levels[2] = {part[SIZE / 8].x, part[SIZE / 8].y}, fades[2], weights[2];
-#pragma unroll
-        for (int half = 0; half < 2; half++) {
-            fades[half] = rows[half].follow(levels[half]);
-            weights[half] = rows[half].weigh(levels[half], 1);
-        }
-        scale_rows(sums, fades);
-#pragma unroll
-        for (int i = 0; i < SIZE / 8; i++) {
-            sums[4 * i] += weights[0] * part[i].x;
-            sums[4 * i + 1] += weights[0] * part[i].y;
-            sums[4 * i + 2] += weights[1] * part[i].z;
-            sums[4 * i + 3] += weights[1] * part[i].w;
-        }
-    }
-    scale_rows(sums, {1 / rows[0].total, 1 / rows[1].total});
-    store_rows(key_extent<false>(p.flash), {j.head, j.first_query + attender / 32 * 16}, sums);
+    merge_parts(extent, j, first + tile, end + tile);
 }
 
 #define HOPPER_FLASH(name, size, is_paged)                                                         \
     KERNEL(name##_##size, hopper_flash_parameters, HOPPER_THREADS, 1) {                            \
         run_block<size, is_paged>(p);                                                              \
     }
-#define MERGE_PARTS(size)                                                                          \
-    KERNEL(merge_parts_##size, hopper_flash_parameters, MERGE_THREADS, 1) {                        \
-        merge_parts<size>(p);                                                                      \
-    }
 HOPPER_FLASH(hopper_flash, 64, false)
 HOPPER_FLASH(hopper_flash, 128, false)
 HOPPER_FLASH(hopper_paged_flash, 64, true)
 HOPPER_FLASH(hopper_paged_flash, 128, true)
 HOPPER_FLASH(hopper_paged_flash, 256, true)
-MERGE_PARTS(64)
-MERGE_PARTS(128)

@@ -6,7 +6,8 @@ DEVICE int first_band_col(const statistics_parameters &p) {
     return (blockIdx.y * p.across + threadIdx.x % p.across) * 8;
 }
 
-// Gives `take` the thread's eight columns of each of its rows in the block's band.
+// Gives `take` the thread's eight columns of each of its rows in the block's band. The last may
+// come again, so that no branch lies between the loads.
 template <typename Take> DEVICE void read_band(const statistics_parameters &p, Take take) {
     constexpr int AT_ONCE = 4;
     int down = PASS_THREADS / p.across, first = threadIdx.x / p.across, col = first_band_col(p);
@@ -22,8 +23,7 @@ template <typename Take> DEVICE void read_band(const statistics_parameters &p, T
                 load_values(x, min(row + i * down, end - 1), col, v[i]);
 #pragma unroll
             for (int i = 0; i < AT_ONCE; i++)
-                if (row + i * down < end)
-                    take(v[i]);
+                take(v[i], row + i * down < end);
         }
     });
 }
@@ -40,6 +40,7 @@ KERNEL(group_sums, statistics_parameters, PASS_THREADS, 4) {
     await_inputs();
     int width = 8 * p.across, first_col = blockIdx.y * width;
     float *room = shared_as<float>();
+#pragma unroll 1
     for (int i = threadIdx.x; i < width; i += PASS_THREADS)
         room[i] = pivot_of(p.step, first_col + i);
     __syncthreads();
@@ -49,10 +50,10 @@ KERNEL(group_sums, statistics_parameters, PASS_THREADS, 4) {
         pivots[i] = room[threadIdx.x % p.across * 8 + i];
     __syncthreads();
 
-    read_band(p, [&](const float(&v)[8]) {
+    read_band(p, [&](const float(&v)[8], bool is_new) {
 #pragma unroll
         for (int i = 0; i < 8; i++) {
-            float distance = v[i] - pivots[i];
+            float distance = is_new ? v[i] - pivots[i] : 0;
             sums[0][i] += distance;
             sums[1][i] += distance * distance;
         }
@@ -110,10 +111,10 @@ KERNEL(peak_of_bands, statistics_parameters, PASS_THREADS, 4) {
     await_inputs();
     int count = p.step.x.cols - first_band_col(p);
     float peak = 0;
-    read_band(p, [&](const float(&v)[8]) {
+    read_band(p, [&](const float(&v)[8], bool is_new) {
 #pragma unroll
         for (int i = 0; i < 8; i++)
-            peak = i < count ? fmaxf(peak, fabsf(v[i])) : peak;
+            peak = is_new && i < count ? fmaxf(peak, fabsf(v[i])) : peak;
     });
     peak = block_max(peak, shared_as<float>());
     if (threadIdx.x == 0)
