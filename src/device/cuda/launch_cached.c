@@ -53,14 +53,16 @@ static int blocks_at_once(const abilities *a, const cached_parameters *p) {
     return a->multiprocessors * (p->step.head_size <= 64 ? 2 : 1);
 }
 
-// Even among many units, one deep sequence must not be left to one block.
+// Even among many units, one deep sequence must not be left to one block. But those that a shallow
+// one does not need take time to start and leave.
 static int most_splits(const abilities *a, const cached_parameters *p) {
     enum { LEAST = 8, MOST = 4 * MERGED_AT_ONCE };
-    int64_t splits = MIN(MAX(blocks_at_once(a, p) / unit_count(p), LEAST), MOST);
+    int64_t at_once = blocks_at_once(a, p), units = unit_count(p);
+    int64_t splits = MIN(MAX(at_once / units, MIN(LEAST, divide_up(LEAST * at_once, units))), MOST);
     if (splits > MERGED_AT_ONCE && splits % MERGED_AT_ONCE < MERGED_AT_ONCE / 4)
         splits -= splits % MERGED_AT_ONCE;
     int64_t rounds = divide_up((int64_t)p->step.window + 14, ROUND_KEYS);
-    return unit_count(p) > MAX_COUNTERS || rounds <= ROUNDS_ALONE ? 1 : (int)MIN(splits, rounds);
+    return units > MAX_COUNTERS || rounds <= ROUNDS_ALONE ? 1 : (int)MIN(splits, rounds);
 }
 
 int64_t cached_split_scratch(const abilities *a, const step *s) {

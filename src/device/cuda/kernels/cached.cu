@@ -182,9 +182,6 @@ template <int SIZE, bool IS_Q8> DEVICE void attend_token(const cached_parameters
         await_inputs();
 
     token_place place = *row_at<token_place>(c.places, at.row);
-    own_token<SIZE, IS_Q8> token(p, at);
-    float *sink = shared_as<float>(SPLIT_GATES_AT(SIZE)) + 4 * QUADS * SPLIT_THREADS + threadIdx.x;
-    *sink = c.sinks.rows ? row_at<float>(c.sinks, 0)[at.head] * LOG2_E : -INFINITY;
     int position = place.position, first = max(position + 1 - c.window, 0);
     int rounds = (position - first / 16 * 16 + ROUND_KEYS - 1) / ROUND_KEYS;
     int splits =
@@ -205,6 +202,9 @@ template <int SIZE, bool IS_Q8> DEVICE void attend_token(const cached_parameters
     address next_page = page_of(place.pages, min(start + stride, position));
     reader.keys.fetch(p, page, key_head, start, position);
     reader.values.fetch(p, page, key_head, start, position);
+    own_token<SIZE, IS_Q8> token(p, at);
+    float *sink = shared_as<float>(SPLIT_GATES_AT(SIZE)) + 4 * QUADS * SPLIT_THREADS + threadIdx.x;
+    *sink = c.sinks.rows ? row_at<float>(c.sinks, 0)[at.head] * LOG2_E : -INFINITY;
     // Without the branch, ptxas would start those loads after the wait.
     if (p.reads_early)
         await_inputs();
