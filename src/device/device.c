@@ -31,10 +31,11 @@ void device_close(device *dev) {
         dev->backend->close(dev);
 }
 
-static bool allows_8_bits(const step *s) {
+static bool allows_8_bits(const kernel *k, const step *s) {
     if (s->op == OP_EXPERTS)
         return s->experts.allows_8_bits;
-    return s->op == OP_PRODUCT && s->product.allows_8_bits;
+    return s->op == OP_PRODUCT &&
+           (k->operand == TYPE_F8_E4M3 ? s->product.allows_fp8 : s->product.allows_8_bits);
 }
 
 const kernel *device_kernel_for(const device *dev, const step *s) {
@@ -42,7 +43,7 @@ const kernel *device_kernel_for(const device *dev, const step *s) {
     const kernel *k;
     for (size_t i = 0; (k = dev->backend->kernel_at(dev, i, &is_usable)); i++)
         if (is_usable && !dev->is_refused[i] && k->op == s->op &&
-            (!k->is_8_bit || allows_8_bits(s)) && dev->backend->accepts(dev, k, s))
+            (!k->is_8_bit || allows_8_bits(k, s)) && dev->backend->accepts(dev, k, s))
             break;
     return k;
 }

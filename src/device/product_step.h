@@ -47,6 +47,7 @@ typedef struct {
     norm x_norm;
     window window;
     bool allows_8_bits;    // only with a depth that is a multiple of ROTATION_BLOCK
+    bool allows_fp8;       // likewise; w is then stored as E4M3, and x is rounded to it
     bool allows_rounded_x; // to bytes, in runs of 32 under a scale; only if w is stored in blocks
 } product_step;
 
@@ -55,12 +56,17 @@ typedef struct {
 // in which one channel in 500 is 100 times larger.
 enum { ROTATION_BLOCK = 256 };
 
+// A kernel whose operand is F8_E4M3 rotates nothing, and its sums may have as few as 14 bits. On
+// the same inputs its relative error is at most 3.5%.
+
 // Only OP_DECODE and OP_QUANTISE have scales. OP_DECODE fits each row as ROW_FIT does, if it is
 // given an `out_scale`.
 //
 // OP_QUANTISE multiplies each run of ROTATION_BLOCK columns by the fourth Kronecker power of
 // J / 2 - I, where J is 4 x 4 ones, and rounds each row to whole numbers whose largest magnitude is
 // 127. A row that holds a NaN gets a scale that is not finite. It has at most MAX_ROW_SPAN columns.
+// To F8_E4M3, which only kernels with such operands need, it rotates nothing and rounds each row to
+// a largest magnitude of 448.
 typedef struct {
     scaled_matrix in;
     matrix out, out_scale;

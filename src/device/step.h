@@ -9,7 +9,7 @@ typedef enum {
     OP_MATVEC,           // product, for at most MATVEC_ROWS rows of F32, from stored weights
     OP_CONVOLUTION,      // product, with a window
     OP_DECODE,           // unary: stored weights to an operand, scale applied
-    OP_QUANTISE,         // unary: stored weights or an activation to an I8 operand
+    OP_QUANTISE,         // unary: stored weights or an activation to an 8-bit operand
     OP_FILTER,           // filter
     OP_MERGE,            // merge
     OP_ROWS,             // rows
@@ -130,6 +130,7 @@ typedef struct {
     bool reads_stored_weights; // w may have any type, and a scale
     bool is_8_bit;             // only for steps that allow it
     bool is_variant;           // another tiling of the row before it, which gives the same bytes
+    bool is_foreign;           // a variant from a library, whose bytes may differ
     bool sums_in_f16;          // in short runs; both operands must then be fitted under a scale
     bool rounds_to_bf16;       // F32 operands, by itself
     bool narrows_f16;          // w may be F16, which it rounds to BF16

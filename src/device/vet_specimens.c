@@ -22,7 +22,7 @@ static scaled_matrix stored(value_type type, int rows, int cols) {
 static scaled_matrix operand(const order *o, int rows, int cols, int scales) {
     value_type type = o->k->operand;
     return (scaled_matrix){activation_matrix(0, type, rows, cols),
-                           floats(type == TYPE_F16 || type == TYPE_I8, scales)};
+                           floats(type != TYPE_F32 && type != TYPE_BF16, scales)};
 }
 
 static void product(const order *o, step *s) {

@@ -118,7 +118,7 @@ static trial in_f32(const trial *t, const device *referee) {
                 (row_stage){ROW_MULTIPLY, .m = activation_matrix(0, TYPE_F32, r->rows, r->cols)};
     }
     if (plain.s.op == OP_PRODUCT)
-        plain.s.product.allows_8_bits = false;
+        plain.s.product.allows_8_bits = plain.s.product.allows_fp8 = false;
     plain.s.kernel = device_kernel_for(referee, &plain.s);
     trial_lay_out(&plain, referee);
     return plain;
@@ -233,7 +233,7 @@ static void expect_operand(side *expected, const side *tried) {
         float factor = reciprocal_of_scale(tried, &tried->t.s.unary.out_scale, row);
         for (int col = 0; col < u->out.cols; col++)
             out[col] = floats_of(expected, &u->in.values, row)[col] * factor;
-        if (tried->t.s.op == OP_QUANTISE)
+        if (tried->t.s.unary.out.type == TYPE_I8)
             rotate(out, u->out.cols);
     }
 }
@@ -264,7 +264,8 @@ static void compute_expected(device *referee, side *expected, const side *tried,
 
 static double tolerance_of(const step *s) {
     bool may_round = s->kernel->is_8_bit || s->op == OP_MATVEC || s->op == OP_EXPERTS ||
-                     s->op == OP_CACHED_ATTENTION || s->op == OP_DELTA_NET;
+                     s->op == OP_CACHED_ATTENTION || s->op == OP_DELTA_NET ||
+                     (s->op == OP_QUANTISE && s->unary.out.type == TYPE_F8_E4M3);
     return may_round ? TOLERANCE_OF_8_BITS : TOLERANCE;
 }
 

@@ -13,6 +13,7 @@ typedef enum {
     FORMAT_F16_BY_ROW, // under a scale for each row
     FORMAT_F16_WHOLE,  // under one scale
     FORMAT_I8,         // rotated, under a scale for each row
+    FORMAT_FP8,        // E4M3, under a scale for each row
 } value_format;
 
 typedef struct {

@@ -11,6 +11,12 @@ static bool allows_8_bits(const device *dev, tensor w) {
            (dev->precision == PRECISION_AUTO && is_stored_so && !w->graph->is_delicate);
 }
 
+// Rounding x to FP8 errs twice as much as to whole numbers, but the weights need no conversion.
+static bool allows_fp8(const device *dev, tensor w) {
+    return dev->precision == PRECISION_FAST && allows_8_bits(dev, w) &&
+           w->stored->type == TYPE_F8_E4M3 && !merged_terms(w);
+}
+
 step product_shape(const device *dev, const node_plan *p) {
     tensor t = p->product;
     step s = {.op = OP_PRODUCT};
@@ -26,6 +32,7 @@ step product_shape(const device *dev, const node_plan *p) {
         s.op = OP_MATVEC;
     } else {
         s.product.allows_8_bits = allows_8_bits(dev, t->b);
+        s.product.allows_fp8 = allows_fp8(dev, t->b);
     }
     s.product.allows_rounded_x = t->graph->may_round_x && t->b->kind == NODE_WEIGHT &&
                                  value_types[t->b->stored->type].block_values > 1;
@@ -105,7 +112,7 @@ static scaled_matrix weight_operand(writer *w, tensor product, outputs part, con
     tensor t = product->b;
     scaled_matrix stored = merged_weight(w, t, part, k);
     if (k->operand == TYPE_I8)
-        return quantise(w, stored);
+        return quantise(w, stored, TYPE_I8);
     bool is_narrowed = k->narrows_f16 && stored.values.type == TYPE_F16 &&
                        t->cols % MATRIX_PAD == 0 && product->rows <= MOST_ROWS_TO_NARROW;
     if (k->reads_stored_weights || is_narrowed)
@@ -197,6 +204,7 @@ void lower_product(writer *w, tensor t) {
     step s = {.op = p->kernel->op, .kernel = p->kernel};
     s.product.x = activation(w, operand_reading(w->a, t, 0));
     s.product.allows_8_bits = p->kernel->is_8_bit;
+    s.product.allows_fp8 = p->kernel->operand == TYPE_F8_E4M3;
     s.product.x_norm = (norm){place_of(w, p->product->d), p->product->number};
     s.product.term.x = read_if_any(w, term_reading(w->a, t, p->term));
     s.product.up_term.x = read_if_any(w, term_reading(w->a, t, p->up_term));

@@ -15,6 +15,8 @@ reading operand_reading(const analysis *a, tensor t, int index) {
     tensor source = operands[index];
     if (p->kernel->operand == TYPE_I8)
         return (reading){source, FORMAT_I8};
+    if (p->kernel->operand == TYPE_F8_E4M3)
+        return (reading){source, FORMAT_FP8};
     value_type type = index == 2 ? value_operand(p->kernel) : p->kernel->operand;
     if (p->kernel->op == OP_MATVEC)
         return (reading){source, FORMAT_F32};
@@ -125,6 +127,7 @@ static value_format kept_format(const analysis *a, tensor t) {
                    : narrow;
     case FORMAT_F16_WHOLE:
     case FORMAT_I8:
+    case FORMAT_FP8:
         return narrow;
     default:
         return p->wanted;

@@ -83,16 +83,17 @@ void gather_statistics(writer *w, op_kind op, statistics_step statistics) {
     emit(w, (step){.op = op, .statistics = statistics});
 }
 
-scaled_matrix quantise(writer *w, scaled_matrix in) {
-    scaled_matrix out = {.values = work_matrix(w, TYPE_I8, in.values.rows, in.values.cols)};
+scaled_matrix quantise(writer *w, scaled_matrix in, value_type type) {
+    scaled_matrix out = {.values = work_matrix(w, type, in.values.rows, in.values.cols)};
     out.scale = work_matrix(w, TYPE_F32, 1, in.values.rows);
     emit(w, (step){.op = OP_QUANTISE, .unary = {in, out.values, out.scale}});
     return out;
 }
 
 static scaled_matrix convert(writer *w, matrix kept, value_format as) {
-    if (as == FORMAT_I8)
-        return quantise(w, (scaled_matrix){.values = kept});
+    if (as == FORMAT_I8 || as == FORMAT_FP8)
+        return quantise(w, (scaled_matrix){.values = kept},
+                        as == FORMAT_I8 ? TYPE_I8 : TYPE_F8_E4M3);
     scaled_matrix value = {.values = work_matrix(w, type_of(as), kept.rows, kept.cols)};
     if (as == FORMAT_F16_BY_ROW)
         value.scale = work_matrix(w, TYPE_F32, 1, kept.rows);

@@ -24,7 +24,7 @@ matrix place_of(writer *w, tensor t); // absent for NULL
 // The value as its reader wants it. Readers that follow each other share one conversion.
 scaled_matrix activation(writer *w, reading r);
 scaled_matrix stored_weight(writer *w, tensor t); // absent for NULL
-scaled_matrix quantise(writer *w, scaled_matrix in);
+scaled_matrix quantise(writer *w, scaled_matrix in, value_type type);
 
 // Chooses the kernel, unless the step has one, and gives it its scratch.
 void emit(writer *w, step s);

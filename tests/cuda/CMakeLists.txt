@@ -10,7 +10,8 @@ set_directory_properties(PROPERTIES COMPILE_OPTIONS "-Wall;-g1" LINK_OPTIONS "")
 include_directories(. "${PROJECT_SOURCE_DIR}/src")
 include_directories(SYSTEM $<TARGET_PROPERTY:cuda_host,INTERFACE_SYSTEM_INCLUDE_DIRECTORIES>)
 
-add_library(cuda_stand_in SHARED driver.cpp fibers.cpp instructions.cpp memory.cpp streams.cpp)
+add_library(cuda_stand_in SHARED driver.cpp fibers.cpp instructions.cpp memory.cpp streams.cpp
+    tensor_copies.cpp wgmma.cpp)
 set_target_properties(cuda_stand_in PROPERTIES OUTPUT_NAME cuda SOVERSION 1)
 target_compile_options(cuda_stand_in PRIVATE -O2 -fno-semantic-interposition -fcf-protection=none)
 target_link_libraries(cuda_stand_in PRIVATE ${CMAKE_DL_LIBS})

@@ -36,13 +36,27 @@ void decode_cases(check *t) {
     add_decode(t, (shape){TYPE_Q8_0, 3, 20000, STORED}, NO_SCALE, 0);
 }
 
-static void add_quantise(check *t, shape in, scaling kind, bool has_nan) {
+static void add_rounding(check *t, shape in, scaling kind, bool has_nan, value_type to) {
     unary_step u = {.in = random_weights(t, in, kind, 0.05F)};
     if (has_nan)
         set_element(t, &u.in.values, 1, 77, NAN);
-    u.out = blank_matrix(t, (shape){TYPE_I8, in.rows, in.cols, PADDED});
+    u.out = blank_matrix(t, (shape){to, in.rows, in.cols, PADDED});
     u.out_scale = blank_matrix(t, (shape){TYPE_F32, 1, in.rows, SCALE});
-    add_case(t, (step){.unary = u}, "%dx%d %s", in.rows, in.cols, value_types[in.type].name);
+    add_case(t, (step){.unary = u}, "%dx%d %s to %s", in.rows, in.cols, value_types[in.type].name,
+             value_types[to].name);
+}
+
+static void add_quantise(check *t, shape in, scaling kind, bool has_nan) {
+    add_rounding(t, in, kind, has_nan, TYPE_I8);
+}
+
+static bool multiplies_fp8(const device *dev) {
+    bool is_usable;
+    const kernel *k;
+    for (size_t i = 0; (k = dev->backend->kernel_at(dev, i, &is_usable)); i++)
+        if (is_usable && k->operand == TYPE_F8_E4M3)
+            return true;
+    return false;
 }
 
 void quantise_cases(check *t) {
@@ -59,6 +73,10 @@ void quantise_cases(check *t) {
     add_quantise(t, (shape){TYPE_F8_E4M3, 5, 3840, STORED}, ROW_SCALES, false);
     add_quantise(t, (shape){TYPE_Q8_0, 3, 10240, STORED}, NO_SCALE, false);
     add_quantise(t, (shape){TYPE_Q4_0, 9, 1280, STORED}, ONE_SCALE, false);
+    if (multiplies_fp8(t->dev)) {
+        add_rounding(t, (shape){TYPE_BF16, 5, 3840, VIEW}, NO_SCALE, true, TYPE_F8_E4M3);
+        add_rounding(t, (shape){TYPE_F32, 3, 256, PADDED}, ROW_SCALES, false, TYPE_F8_E4M3);
+    }
 }
 
 // `phase` counts the four phases from 1; 0 is a plain filter.

@@ -27,12 +27,13 @@ enum {
     GELU = 1 << 17,
     TANH_GELU = 1 << 18,
     SIGMOID = 1 << 19,
+    ALIKE = 1 << 20, // the residual has the type of the result
 };
 
 static const char *const option_names[] = {
     "bias",         "gate",  "residual", "pair",     "x-scale",   "x-scales", "w-scale",
     "w-scales",     "views", "large",    "outliers", "extremes",  "x-norm",   "gates",
-    "one-residual", "term",  "factors",  "gelu",     "tanh-gelu", "sigmoid"};
+    "one-residual", "term",  "factors",  "gelu",     "tanh-gelu", "sigmoid",  "alike"};
 
 typedef struct {
     int rows, outputs, depth;
@@ -44,8 +45,7 @@ static bool reads_stored(const check *t) {
 }
 
 static int allowed_options(const check *t, int options) {
-    bool has_scales =
-        !is_narrow(t) || t->kernel->operand == TYPE_F16 || t->kernel->operand == TYPE_I8;
+    bool has_scales = !is_narrow(t) || t->kernel->operand == TYPE_F16 || is_given_bytes(t->kernel);
     if (!has_scales)
         options &= ~(X_SCALE | X_SCALES);
     if (options & FACTORS && !t->kernel->folds_terms)
@@ -96,7 +96,7 @@ static product_step make_activations(check *t, product_case c, int x_rows, int c
 
     product_step p = {.activation = activation_of(c.options)};
     shape x = {x_type, x_rows, c.depth, place};
-    if (x_type == TYPE_I8) {
+    if (is_given_bytes(t->kernel)) {
         p.x = random_weights(t, x, x_scaling, size);
     } else {
         p.x.values = random_matrix(t, x, 0, stored_size);
@@ -115,7 +115,8 @@ static product_step make_activations(check *t, product_case c, int x_rows, int c
             make_term(t, c, t->is_timing ? 64 : (1 + choice % 5) * TERM_MULTIPLE, choice + 1);
     if (c.options & GATE)
         p.gate = random_matrix(t, one_row, 0, 1);
-    shape result = {activation_type(t, choice / 2), c.rows, c.outputs, PADDED};
+    shape result = {activation_type(t, c.options & ALIKE ? choice : choice / 2), c.rows, c.outputs,
+                    PADDED};
     if (c.options & GATES)
         p.gate = random_matrix(t, result, 0, 1);
     if (c.options & (RESIDUAL | ONE_RESIDUAL))
@@ -162,9 +163,15 @@ static scaled_matrix weights_for(check *t, shape s, scaling kind, float rms) {
     return (scaled_matrix){fitted, random_scale(t, kind, s.rows, rms / 3000)};
 }
 
+// The planner's are for each row, and start on 16 bytes, as a library needs.
+static void replace_scale(check *t, scaled_matrix *m) {
+    float around = get_element(t, &m->scale, 0, 0);
+    m->scale = random_matrix(t, (shape){TYPE_F32, 1, m->values.rows, PADDED}, around, around / 5);
+}
+
 static void add_product(check *t, product_case c, value_type w_type, int choice) {
     c.options = allowed_options(t, c.options);
-    if (t->kernel->operand == TYPE_I8) {
+    if (is_given_bytes(t->kernel)) {
         c.depth = (int)round_up(c.depth, ROTATION_BLOCK);
         c.options &= ~VIEWS;
     }
@@ -179,6 +186,10 @@ static void add_product(check *t, product_case c, value_type w_type, int choice)
     p.w = weights_for(t, w, w_scaling, rms);
     if (c.options & PAIR)
         p.up = weights_for(t, w, w_scaling, rms);
+    if (t->kernel->is_foreign && t->kernel->is_8_bit) {
+        replace_scale(t, &p.x);
+        replace_scale(t, &p.w);
+    }
     p.allows_8_bits = t->kernel->is_8_bit;
     p.allows_rounded_x = reads_stored(t);
     if (c.options & OUTLIERS)
@@ -207,6 +218,23 @@ static void time_products(check *t, value_type w_type, int tokens) {
     add_product(t, (product_case){tokens, s.width, s.hidden, RESIDUAL}, w_type, 0);
     add_product(t, (product_case){tokens, s.width, s.width, FACTORS}, w_type, 1);
     add_product(t, (product_case){tokens, s.hidden, s.width, PAIR | FACTORS}, w_type, 1);
+    if (is_cpu(t) || is_software_gpu(t))
+        return;
+    // Z-Image's way down, and Klein's single blocks.
+    add_product(t, (product_case){tokens, s.width, s.hidden, 0}, w_type, 1);
+    add_product(t, (product_case){4608, 3072, 3072, 0}, w_type, 1);
+    add_product(t, (product_case){4608, 9216, 3072, PAIR}, w_type, 1);
+    add_product(t, (product_case){4608, 3072, 12288, GATE | RESIDUAL}, w_type, 0);
+}
+
+// The steps of real models, for which a kernel may have shorter ways, and bands of many tiles.
+static void add_usual_products(check *t, value_type type) {
+    add_product(t, (product_case){144, 272, 128, 0}, type, 1);
+    add_product(t, (product_case){140, 168, 64, PAIR | BIAS}, type, 1);
+    add_product(t, (product_case){270, 288, 64, GATE | RESIDUAL | ALIKE}, type, 0);
+    add_product(t, (product_case){144, 160, 320, RESIDUAL | ALIKE | VIEWS}, type, 1);
+    if (!t->kernel->is_variant && !t->kernel->is_8_bit && !reads_stored(t))
+        add_product(t, (product_case){4200, 136, 8, BIAS}, type, 1);
 }
 
 // A kernel declines the few rows for which 8 bits would be slower.
@@ -297,6 +325,8 @@ void product_cases(check *t) {
         add_product(t, (product_case){150, 320, 512, FACTORS | BIAS | RESIDUAL}, operand, 0);
         add_product(t, (product_case){150, 48, 768, X_SCALES | W_SCALES}, operand, 1);
     }
+    if (is_narrow(t) && !is_software_gpu(t))
+        add_usual_products(t, operand);
     if (t->kernel->narrows_f16) {
         add_product(t, (product_case){150, 160, 256, BIAS}, TYPE_F16, 0);
         add_product(t, (product_case){131, 80, 200, PAIR | FACTORS | W_SCALES}, TYPE_F16, 1);
@@ -436,4 +466,9 @@ void convolution_cases(check *t) {
     for (int i = 0; i < (int)COUNT(cases); i++)
         if (!t->kernel->is_variant || cases[i].outputs > 128)
             add_convolution(t, cases[i], i);
+    if (is_cpu(t) || is_software_gpu(t))
+        return;
+    // Bands that have their border, of several tiles down and across.
+    const window band = {21, 18, 3, 1, -1, 1, 18, 18, 1, 0, 0};
+    add_convolution(t, (convolution_case){16, 96, BIAS | RESIDUAL | ALIKE, band}, 1);
 }

@@ -122,9 +122,13 @@ static inline bool is_narrow(const check *t) {
     return t->dev->narrow_type != TYPE_F32;
 }
 
-// A GPU's 8-bit kernels are given bytes by OP_QUANTISE, and multiply them exactly.
+// A GPU's 8-bit kernels are given bytes by OP_QUANTISE, and multiply them as they are.
+static inline bool is_given_bytes(const kernel *k) {
+    return k->operand == TYPE_I8 || k->operand == TYPE_F8_E4M3;
+}
+
 static inline bool rounds_to_bytes(const kernel *k) {
-    return k->is_8_bit && k->operand != TYPE_I8;
+    return k->is_8_bit && !is_given_bytes(k);
 }
 
 // A CPU's 16-bit kernels take f32 operands and round them themselves.

@@ -27,6 +27,8 @@ static expectation finish_dot(const step *s, dot d, const scaled_matrix *w, x_ro
     else if (rounds_to_int16(s->kernel)) // six deviations, in steps of 2^-15 of each row's length
         tolerance += 6 * sqrt(2.0 / 12) * 0x1p-15 * sqrt(d.x_squares * w->values.cols) *
                      rms_of(&w->values, col);
+    else if (s->kernel->operand == TYPE_F8_E4M3) // each term, and each 32's sum, is cut to 14 bits
+        tolerance += (w->values.cols / 32.0 + 4 * sqrt(w->values.cols)) * 0x1p-12 * sqrt(d.squares);
     else if (s->kernel->sums_in_f16) // 64 roundings of sums that grow as the root of their terms
         tolerance += 32 * unit_roundoff(TYPE_F16) * sqrt(d.squares);
     else if (s->kernel->rounds_to_bf16 || (s->kernel->narrows_f16 && w->values.type == TYPE_F16))
@@ -150,9 +152,30 @@ static double rotate_row(const matrix *in, int row, expectation *rotated) {
     return peak;
 }
 
+// E4M3 has three bits after the point, and steps of 2^-9 near zero.
+static void expect_fp8(const unary_step *u, const matrix *out, int row, int first, int last,
+                       expectation *want) {
+    const matrix *in = &u->in.values;
+    double peak = out->type == TYPE_F32 ? 0 : largest_magnitude(row_of(in, row), in->cols);
+    for (int col = first; col < last; col++) {
+        if (out->type == TYPE_F32) {
+            double scale =
+                largest_magnitude(row_of(in, col), in->cols) / 448 * scale_of(&u->in, col);
+            want[col] = (expectation){scale, SLIP * fabs(scale), false};
+        } else {
+            double value = row_of(in, row)[col] * 448 / peak;
+            want[col] = (expectation){value, 1.001 * fmax(fabs(value) / 16, 0x1p-10), false};
+        }
+    }
+}
+
 void expect_quantised(check *t, const unary_step *u, const matrix *out, int row, int first,
                       int last, expectation *want) {
     const matrix *in = &u->in.values;
+    if (u->out.type == TYPE_F8_E4M3) {
+        expect_fp8(u, out, row, first, last, want);
+        return;
+    }
     if (out->type == TYPE_I8) {
         double peak = rotate_row(in, row, want);
         for (int col = 0; col < in->cols; col++) // the bytes of a row with a NaN may be any

@@ -199,6 +199,8 @@ static bool is_repeated_by(check *t, check_case *c, device *dev, const kernel *k
 }
 
 static bool is_repeatable(check *t, check_case *c) {
+    if (t->kernel->is_foreign)
+        return is_repeated_by(t, c, t->dev, t->kernel, "the run");
     if (t->kernel->is_variant)
         return is_repeated_by(t, c, t->dev, t->usual_kernel, "the tiling");
     return !t->twin || is_repeated_by(t, c, t->twin, t->kernel, "the number of threads");

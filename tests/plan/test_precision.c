@@ -16,8 +16,9 @@ enum { ROWS = 96, DEPTH = 3840, OUTPUTS = 256 };
 static float stored[OUTPUTS * DEPTH], x[ROWS * DEPTH], got[ROWS * OUTPUTS];
 
 typedef struct {
-    bool is_8_bit;
-    double error; // relative; measured only for F32 weights
+    bool is_8_bit, is_fp8;
+    size_t step_count;
+    double error; // relative; measured only with `fast`
 } outcome;
 
 static outcome multiply(const char *precision_name, value_type type, int outputs) {
@@ -37,11 +38,12 @@ static outcome multiply(const char *precision_name, value_type type, int outputs
     assert_string_equal(err.message, "");
     size_t count;
     const step *steps = plan_repeated_steps(p, &count);
-    outcome result = {.is_8_bit = steps[count - 1].kernel->is_8_bit};
+    const kernel *k = steps[count - 1].kernel;
+    outcome result = {k->is_8_bit, k->operand == TYPE_F8_E4M3, .step_count = count};
 
     residency *resident = residency_create(&where, &net, &err);
     arena pool = {0};
-    if (type == TYPE_F32 && outputs == OUTPUTS) {
+    if (dev->precision == PRECISION_FAST && outputs == OUTPUTS) {
         plan_load(p, resident, &err);
         plan_write(p, input, EVERY_DEVICE, x, &err);
         plan_run(p, NULL, &err);
@@ -63,14 +65,19 @@ static outcome multiply(const char *precision_name, value_type type, int outputs
     return result;
 }
 
-static void eight_bits_keep_their_budget_and_their_place(void **state) {
-    (void)state;
+static void fill_operands(value_type type) {
     random_source source = {1};
     for (size_t i = 0; i < COUNT(stored); i++)
         stored[i] = random_bell(&source) / 60;
     for (size_t i = 0; i < COUNT(x); i++)
         x[i] = random_bell(&source) * (i % DEPTH % 500 == 123 ? 100.0F : 1);
+    if (type != TYPE_F32)
+        type_randomise(type, stored, COUNT(stored), 1, &source);
+}
 
+static void eight_bits_keep_their_budget_and_their_place(void **state) {
+    (void)state;
+    fill_operands(TYPE_F32);
     outcome fast = multiply("fast", TYPE_F32, OUTPUTS);
     if (!fast.is_8_bit) {
         print_message("this device and tier have no 8-bit product\n");
@@ -85,8 +92,20 @@ static void eight_bits_keep_their_budget_and_their_place(void **state) {
     assert_true(multiply(NULL, TYPE_F8_E4M3, OUTPUTS).is_8_bit);
 }
 
+static void fp8_weights_are_multiplied_as_stored_only_if_fast(void **state) {
+    (void)state;
+    fill_operands(TYPE_F8_E4M3);
+    assert_false(multiply("auto", TYPE_F8_E4M3, OUTPUTS).is_fp8);
+    outcome fast = multiply("fast", TYPE_F8_E4M3, OUTPUTS);
+    print_message("relative error from FP8 weights: %.2f%%\n", 100 * fast.error);
+    assert_true(fast.error < (fast.is_fp8 ? 0.035 : 0.015));
+    if (fast.is_fp8)
+        assert_int_equal(fast.step_count, 2); // the rounding of x, and the product
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(eight_bits_keep_their_budget_and_their_place)};
+        cmocka_unit_test(eight_bits_keep_their_budget_and_their_place),
+        cmocka_unit_test(fp8_weights_are_multiplied_as_stored_only_if_fast)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

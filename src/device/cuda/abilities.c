@@ -71,9 +71,11 @@ static abilities abilities_of(CUdevice handle, const pumice_device_options *opti
     for (size_t i = 0; i < COUNT(cuda_features); i++)
         if (is_masked(options, cuda_features[i].name))
             a.features &= ~cuda_features[i].features;
+    unsigned left_out = CAN_CUBLAS;
     for (size_t i = 0; options->tier && i < COUNT(cuda_tiers); i++)
         if (strcasecmp(options->tier, cuda_tiers[i].name) == 0)
-            a.features &= ~cuda_tiers[i].features;
+            left_out = cuda_tiers[i].features;
+    a.features &= ~left_out;
     return a;
 }
 
@@ -82,7 +84,10 @@ static pumice_device_info info_of(CUdevice handle, int index, const abilities *a
     size_t memory = 0;
     cuDeviceTotalMem(&memory, handle);
     pumice_device_info info = {.kind = is_integrated ? "integrated GPU" : "discrete GPU",
-                               .tier = cuda_tiers[!(a->features & CAN_HOPPER)].name,
+                               .tier = cuda_tiers[a->features & CAN_CUBLAS   ? 0
+                                                  : a->features & CAN_HOPPER ? 1
+                                                                             : 2]
+                                           .name,
                                .memory = memory};
     snprintf(info.name, sizeof info.name, "cuda%d", index);
     cuDeviceGetName(info.description, sizeof info.description, handle);

@@ -41,6 +41,7 @@ static const feature_set cuda_features[] = {
 
 // Each with what it leaves out.
 static const feature_set cuda_tiers[] = {
-    {"hopper", 0},
-    {"ampere", CAN_HOPPER | CAN_CLUSTER | CAN_FP8 | CAN_DEPENDENT_LAUNCH},
+    {"cublas", 0}, // only when asked for
+    {"hopper", CAN_CUBLAS},
+    {"ampere", CAN_CUBLAS | CAN_HOPPER | CAN_CLUSTER | CAN_FP8 | CAN_DEPENDENT_LAUNCH},
 };

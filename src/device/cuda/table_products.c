@@ -1,5 +1,74 @@
-#include "device/cuda/launch.h"
+// Products and convolutions, and the steps that prepare their operands.
+#include "device/cuda/launch_products.h"
+
+// clang-format off
+#define TILED(variant, title, operation, type, features, launcher, test, rows, cols)               \
+    {{.name = (title), .op = (operation), .operand = (type), .is_8_bit = (type) != TYPE_BF16,      \
+      .is_variant = (variant), .folds_terms = (operation) == OP_PRODUCT,                           \
+      .term_operand = TYPE_BF16},                                                                  \
+     features, launch_##launcher##_product, test, .down = (rows), .across = (cols)}
+#define KERNEL(...) TILED(false, __VA_ARGS__)
+#define TILE(name, op, type, needs, launcher, test, rows, cols)                                    \
+    TILED(true, name "_" #rows "x" #cols, op, type, needs, launcher, test, rows, cols)
+
+#define CUBLAS(family, type, features)                                                             \
+    {{.name = family "_cublas", .op = OP_PRODUCT, .operand = (type), .is_variant = true,           \
+      .is_8_bit = (type) != TYPE_BF16, .is_foreign = true, .folds_terms = true,                    \
+      .term_operand = TYPE_BF16},                                                                  \
+     CAN_CUBLAS | (features), launch_cublas_product, .accepts = suits_cublas}
+
+// The tiles that every type has.
+#define WGMMA(name, op, type, test, test_of_one)                                                   \
+    KERNEL(name, op, type, CAN_HOPPER, wgmma, test, 0, 0),                                         \
+    TILE  (name, op, type, CAN_HOPPER, wgmma, test, 128, 256),                                     \
+    TILE  (name, op, type, CAN_HOPPER, wgmma, test_of_one, 128, 224),                              \
+    TILE  (name, op, type, CAN_HOPPER, wgmma, test, 128, 192),                                     \
+    TILE  (name, op, type, CAN_HOPPER, wgmma, test, 128, 128)
+#define WGMMA_BF16(name, op)                                                                       \
+    WGMMA (name, op, TYPE_BF16, has_unit_stride, is_ungated),                                      \
+    TILE  (name, op, TYPE_BF16, CAN_HOPPER, wgmma, has_unit_stride, 256, 128),                     \
+    TILE  (name, op, TYPE_BF16, CAN_HOPPER, wgmma, has_unit_stride, 128, 64)
+#define MMA_BF16(name, op)                                                                         \
+    KERNEL(name, op, TYPE_BF16, 0, mma, NULL, 0, 0),                                               \
+    TILE  (name, op, TYPE_BF16, 0, mma, NULL, 128, 128),                                           \
+    TILE  (name, op, TYPE_BF16, 0, mma, NULL, 64, 64)
+
+// A window that skips pixels is left to mma.sync.
+static bool has_unit_stride(const abilities *a, const step *s) {
+    (void)a;
+    return window_of_step(s).stride == 1;
+}
+
+// A pair needs as many chunks of `up` as of w.
+static bool is_ungated(const abilities *a, const step *s) {
+    return has_unit_stride(a, s) && !s->product.up.values.rows;
+}
+
+static bool fits_bytes(const abilities *a, const step *s) {
+    (void)a;
+    int depth = s->product.x.values.cols;
+    return depth % ROTATION_BLOCK == 0 && depth <= MAX_ROW_SPAN;
+}
+
+static bool fits_bytes_ungated(const abilities *a, const step *s) {
+    return fits_bytes(a, s) && is_ungated(a, s);
+}
 
 const cuda_kernel cuda_product_kernels[] = {
+    WGMMA     ("product_wgmma_fp8",      OP_PRODUCT, TYPE_F8_E4M3, fits_bytes, fits_bytes_ungated),
+    CUBLAS    ("product_wgmma_fp8",      TYPE_F8_E4M3, CAN_HOPPER),
+    WGMMA     ("product_wgmma_i8",       OP_PRODUCT, TYPE_I8,      fits_bytes, fits_bytes_ungated),
+    KERNEL    ("product_mma_i8",         OP_PRODUCT, TYPE_I8, 0, mma, fits_bytes, 128, 128),
+    WGMMA_BF16("product_wgmma_bf16",     OP_PRODUCT),
+    CUBLAS    ("product_wgmma_bf16",     TYPE_BF16, CAN_HOPPER),
+    MMA_BF16  ("product_mma_bf16",       OP_PRODUCT),
+    CUBLAS    ("product_mma_bf16",       TYPE_BF16, 0),
+    KERNEL    ("product_plain",          OP_PRODUCT, TYPE_BF16, 0, plain, NULL, 0, 0),
+    WGMMA_BF16("convolution_wgmma_bf16", OP_CONVOLUTION),
+    MMA_BF16  ("convolution_mma_bf16",   OP_CONVOLUTION),
+    KERNEL    ("convolution_plain",      OP_CONVOLUTION, TYPE_BF16, 0, plain, NULL, 0, 0),
+    {{.name = "quantise", .op = OP_QUANTISE, .reads_stored_weights = true}, .launch = launch_quantise},
+    {{.name = "filter",   .op = OP_FILTER,   .reads_stored_weights = true}, .launch = launch_filter},
     {.base.name = NULL},
 };
+// clang-format on

@@ -39,6 +39,10 @@ DEVICE void barrier_arrive(int id, int threads) {
     emulator::barrier(id, threads, false);
 }
 
+DEVICE float opaque(float x) {
+    return x;
+}
+
 // These are called, not copied into their callers, which compile much sooner for it.
 #define APART static __attribute__((noinline, const, unused)) UNCHECKED
 
@@ -48,6 +52,17 @@ APART uint32_t pack_bf16(float low, float high) {
 
 APART uint32_t pack_f16(float low, float high) {
     return to_f16(low) | (uint32_t)to_f16(high) << 16;
+}
+
+APART uint32_t to_e4m3(float x) {
+    float size = fminf(fabsf(x), 448);
+    int exponent = size < 0x1p-6f ? -6 : ilogbf(size);
+    uint32_t bits = (exponent + 6) * 8 + (uint32_t)nearbyintf(ldexpf(size, 3 - exponent));
+    return x != x ? 0x7F : bits | (__builtin_signbit(x) != 0) << 7;
+}
+
+DEVICE uint32_t pack_e4m3(float low, float high) {
+    return to_e4m3(low) | to_e4m3(high) << 8;
 }
 
 APART float2 unpack_f16(uint32_t pair) {
@@ -80,6 +95,10 @@ template <int BYTES = 16>
 DEVICE void copy_async(uint32_t shared, const void *global, bool is_inside = true) {
     static_assert(BYTES == 4 || BYTES == 8 || BYTES == 16);
     emulator::copy_async(shared, global, BYTES, is_inside ? BYTES : 0);
+}
+
+DEVICE void copy_async_part(uint32_t shared, const void *global, int bytes) {
+    emulator::copy_async(shared, global, 16, bytes);
 }
 
 template <int PENDING> DEVICE void await_copies() {

@@ -67,6 +67,12 @@ DEVICE void barrier_arrive(int id, int threads) {
     asm volatile("bar.arrive %0, %1;" ::"r"(id), "r"(threads) : "memory");
 }
 
+// The same number, but the compiler does not know it, and keeps the branch that this stands in.
+DEVICE float opaque(float x) {
+    asm volatile("" : "+f"(x));
+    return x;
+}
+
 // Pairs of 16-bit numbers in a word, the first in the low half. All round to nearest even.
 
 DEVICE uint32_t pack_bf16(float low, float high) {
@@ -78,6 +84,15 @@ DEVICE uint32_t pack_bf16(float low, float high) {
 DEVICE uint32_t pack_f16(float low, float high) {
     uint32_t pair;
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+
+// Two bytes, which stop at 448. Only with CAN_FP8, and in code for sm_89 or later.
+DEVICE uint32_t pack_e4m3(float low, float high) {
+    uint16_t pair = 0x7F7F;
+#if __CUDA_ARCH__ >= 890
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+#endif
     return pair;
 }
 
@@ -124,6 +139,13 @@ DEVICE void copy_async(uint32_t shared, const void *global, bool is_inside = tru
         asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;" ::"r"(shared), "l"(from),
                      "r"(size), "n"(BYTES)
                      : "memory");
+}
+
+// Of 16 bytes, but only the first `bytes` are read, and the rest are zeros.
+DEVICE void copy_async_part(uint32_t shared, const void *global, int bytes) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared),
+                 "l"(__cvta_generic_to_global(global)), "r"(bytes)
+                 : "memory");
 }
 
 DEVICE void commit_copies() {

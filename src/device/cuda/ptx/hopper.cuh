@@ -141,16 +141,11 @@ DEVICE void tma_multicast(uint16_t ranks, uint32_t to, const tensor_map *map, ui
                  : "memory");
 }
 
-// A run of bytes without a map. Both addresses and the size are multiples of 16.
-DEVICE void bulk_load(uint32_t to, const void *from, int bytes, uint32_t barrier) {
-    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
-                 " [%0], [%1], %2, [%3];" ::"r"(to),
-                 "l"(from), "r"(bytes), "r"(barrier)
+// Into the second cache.
+DEVICE void tma_prefetch(const tensor_map *map, int col, int row, int layer = 0) {
+    asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, %3}];" ::"l"(map),
+                 "r"(col), "r"(row), "r"(layer)
                  : "memory");
-}
-
-DEVICE void bulk_prefetch(const void *from, int bytes) {
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes) : "memory");
 }
 
 // Leaves out what lies outside the tensor. No coordinate is negative.

@@ -1,44 +1,34 @@
-// The twin of ptx/wgmma.cuh. A product reads shared memory and writes its sums as late as it may:
-// in the wgmma_wait that ends it.
-#pragma once
-
+// A wgmma reads shared memory and writes its sums as late as it may: in the wait that ends it.
 #include <cmath>
 #include <cstring>
 #include <vector>
 
-#include "emulator.h"
+#include "base/float16.h"
+#include "hopper.h"
 
-namespace hopper_twin {
+namespace emulator {
+namespace {
 
-struct product {
-    value_type type;
-    int cols, group;
-    bool b_is_transposed, adds, has_a_in_registers;
-    uint32_t a_registers[4];
-    uint64_t a, b;
-    void *sums;
+struct started : product {
+    int group;
 };
 
 struct products {
-    std::vector<product> pending;
+    std::vector<started> pending;
     int groups = 0, due = 0;
     bool is_fenced = false;
     ~products() {
         if (!pending.empty())
-            emulator::fault("no wgmma_wait follows a wgmma");
+            fault("no wgmma_wait follows a wgmma");
     }
 };
 
-inline products &own_products() {
-    return emulator::state<products>(emulator::OF_THREAD);
-}
-
-inline uint32_t swizzle(uint32_t address, int row_bytes) {
-    return row_bytes ? address ^ ((address >> 7) % (row_bytes / 16) << 4) : address;
+products &own_products() {
+    return state<products>(OF_THREAD);
 }
 
 // The address of a byte of an operand's depth, for its row of A or column of B.
-inline uint32_t operand_address(uint64_t descriptor, bool is_transposed, int line, int byte) {
+uint32_t operand_address(uint64_t descriptor, bool is_transposed, int line, int byte) {
     uint32_t start = (descriptor & 0x3FFF) << 4, leading = (descriptor >> 16 & 0x3FFF) << 4,
              stride = (descriptor >> 32 & 0x3FFF) << 4;
     int depth = byte / 2;
@@ -48,29 +38,28 @@ inline uint32_t operand_address(uint64_t descriptor, bool is_transposed, int lin
     return swizzle(start + offset, 128);
 }
 
-inline void read_line(uint64_t descriptor, bool is_transposed, int line, uint8_t (&bytes)[32]) {
+void read_line(uint64_t descriptor, bool is_transposed, int line, uint8_t (&bytes)[32]) {
     if (descriptor >> 46 != 1 << 16)
-        emulator::fault("only descriptors with a 128-byte swizzle and no base offset are emulated");
+        fault("only descriptors with a 128-byte swizzle and no base offset are emulated");
     for (int piece = is_transposed ? 2 : 16, i = 0; i < 32; i += piece) {
         uint32_t at = operand_address(descriptor, is_transposed, line, i);
-        memcpy(bytes + i,
-               emulator::shared_at(emulator::in_block(at, emulator::cluster_rank()), piece, piece),
-               piece);
+        memcpy(bytes + i, shared_at(in_block(at, cluster_rank()), piece, piece), piece);
     }
 }
 
-inline float element(value_type type, const uint8_t *bytes, int index) {
+float element(value_type type, const uint8_t *bytes, int index) {
     if (type == TYPE_I8)
         return (int8_t)bytes[index];
     if (type == TYPE_F8_E4M3) { // as F16 with a smaller exponent
         uint32_t bits = bytes[index];
-        return (bits & 127) == 127 ? NAN : 256 * unpack_f16(bits >> 7 << 15 | (bits & 127) << 7).x;
+        return (bits & 127) == 127 ? NAN : 256 * from_f16(bits >> 7 << 15 | (bits & 127) << 7);
     }
-    return unpack_pair(type, bytes[2 * index] | bytes[2 * index + 1] << 8).x;
+    uint16_t bits = bytes[2 * index] | bytes[2 * index + 1] << 8;
+    return type == TYPE_F16 ? from_f16(bits) : from_bf16(bits);
 }
 
 // The tensor cores add FP8 products to their sum with 13 bits after the point of the largest.
-inline float short_sum(float sum, const float *a, const float *b) {
+float short_sum(float sum, const float *a, const float *b) {
     float largest = fabsf(sum);
     for (int k = 0; k < 32; k++)
         largest = fabsf(a[k] * b[k]) > largest ? fabsf(a[k] * b[k]) : largest;
@@ -86,7 +75,7 @@ inline float short_sum(float sum, const float *a, const float *b) {
 }
 
 // One warp's 16 rows.
-inline void multiply(const product *const (&lanes)[32], int first_row) {
+void multiply_rows(const product *const (&lanes)[32], int first_row) {
     typedef float four __attribute__((vector_size(16)));
     const product &p = *lanes[0];
     int depth = p.type == TYPE_BF16 || p.type == TYPE_F16 ? 16 : 32;
@@ -129,7 +118,7 @@ struct waiter {
     int first_row;
 };
 
-inline void finish_products(void *const *all) {
+void finish_products(void *const *all) {
     const waiter &first = *(waiter *)all[0];
     size_t done = 0;
     for (; done < first.own->pending.size() && first.own->pending[done].group < first.own->due;
@@ -138,10 +127,10 @@ inline void finish_products(void *const *all) {
         for (int i = 0; i < 32; i++) {
             const auto &pending = ((waiter *)all[i])->own->pending;
             if (done >= pending.size() || pending[done].b != first.own->pending[done].b)
-                emulator::fault("the lanes of a warp differ in a wgmma");
+                fault("the lanes of a warp differ in a wgmma");
             lanes[i] = &pending[done];
         }
-        multiply(lanes, first.first_row);
+        multiply_rows(lanes, first.first_row);
     }
     for (int i = 0; i < 32; i++) {
         auto &pending = ((waiter *)all[i])->own->pending;
@@ -149,37 +138,27 @@ inline void finish_products(void *const *all) {
     }
 }
 
-inline void start(product p) {
+} // namespace
+
+void start_product(const product &p) {
     products &own = own_products();
     if (!own.is_fenced)
-        emulator::fault("no wgmma_fence comes before a wgmma");
-    p.group = own.groups;
-    own.pending.push_back(p);
+        fault("no wgmma_fence comes before a wgmma");
+    own.pending.push_back({p, own.groups});
 }
 
-} // namespace hopper_twin
-
-template <value_type TYPE, bool B_IS_TRANSPOSED = false, typename Sum, int N>
-DEVICE void wgmma(Sum (&d)[N], uint64_t a, uint64_t b, bool adds) {
-    hopper_twin::start({TYPE, 2 * N, 0, B_IS_TRANSPOSED, adds, false, {}, a, b, d});
+void wgmma_fence() {
+    own_products().is_fenced = true;
 }
 
-template <value_type TYPE, bool B_IS_TRANSPOSED = false, typename Sum, int N>
-DEVICE void wgmma(Sum (&d)[N], const uint32_t (&a)[4], uint64_t b, bool adds) {
-    hopper_twin::start(
-        {TYPE, 2 * N, 0, B_IS_TRANSPOSED, adds, true, {a[0], a[1], a[2], a[3]}, 0, b, d});
+void wgmma_commit() {
+    own_products().groups++;
 }
 
-DEVICE void wgmma_fence() {
-    hopper_twin::own_products().is_fenced = true;
+void await_products(int pending) {
+    waiter mine = {&own_products(), (int)here()->thread.x / 32 % 4 * 16};
+    mine.own->due = mine.own->groups - pending;
+    together(32, &mine, finish_products);
 }
 
-DEVICE void wgmma_commit() {
-    hopper_twin::own_products().groups++;
-}
-
-template <int PENDING> DEVICE void wgmma_wait() {
-    hopper_twin::waiter mine = {&hopper_twin::own_products(), warp_index() % 4 * 16};
-    mine.own->due = mine.own->groups - PENDING;
-    emulator::together(32, &mine, hopper_twin::finish_products);
-}
+} // namespace emulator
