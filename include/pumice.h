@@ -544,8 +544,8 @@ typedef struct {
     bool scores_tokens;      // gives each its log probability, as `alternatives` does too
     int alternatives;        // how many of the likeliest tokens to report for each
     pumice_prompt *prepared; // NULL, or what stands for all the fields that shape the prompt
-    // Above 0, pumice_reply_advance evaluates the prompt, for about so long at a time, so that
-    // other replies go on meanwhile. `stop_context` must last until that is done.
+    // Above 0, pumice_reply_advance evaluates the prompt: a micro-batch at a time, or for about so
+    // long while other replies are being advanced. `stop_context` must last until that is done.
     double slice_seconds;
     uint64_t reserved[8];
 } pumice_reply_request;

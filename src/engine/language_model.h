@@ -12,8 +12,9 @@ struct pumice_language_model {
     placement devices;
     session_options options;
     pumice_language_facts facts;
-    int vocabulary; // it may have more ids than the tokenizer
-    int slice;      // of a prompt, in tokens, as the last ones' times suggest; 0 before the first
+    int vocabulary;  // it may have more ids than the tokenizer
+    int slice;       // of a prompt, in tokens, as the last ones' times suggest; 0 before the first
+    int64_t batches; // that have added tokens to replies
 
     // Each is made when it is first needed
     session *session;

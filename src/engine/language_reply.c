@@ -13,7 +13,8 @@ struct pumice_conversation {
     pumice_prompt *prompt;
     reply *reply;
     error failure;
-    int32_t drawn; // the token that is evaluated next
+    int64_t batches_seen; // the model's count, at its last slice
+    int32_t drawn;        // the token that is evaluated next
     pumice_reply shown;
 };
 
@@ -95,31 +96,35 @@ static void show(pumice_conversation *c) {
     };
 }
 
-// Slices are powers of two, so that they need few plans.
-static int next_slice(const pumice_language_model *model, double seconds, double wanted) {
-    enum { SMALLEST_SLICE = 32 };
+// Slices are halved and doubled, so that they need few plans. Experts that lie on the host go to
+// the device only for a large one, and are much slower without.
+static int bounded_slice(const pumice_language_model *model, int slice) {
+    enum { SMALLEST = 32, SMALLEST_FOR_BORROWING = 256 };
     session_facts facts = session_describe(model->session);
-    int slice = !model->slice            ? (facts.device_layers ? facts.micro_batch : 0)
-                : seconds > 1.5 * wanted ? model->slice / 2
-                : seconds < wanted / 2   ? model->slice * 2
-                                         : model->slice;
-    return MIN(MAX(slice, SMALLEST_SLICE), facts.micro_batch);
+    int least = facts.device_layers && facts.host_expert_layers ? SMALLEST_FOR_BORROWING : SMALLEST;
+    slice = slice ? slice : facts.device_layers ? facts.micro_batch : least;
+    return MIN(MAX(slice, least), facts.micro_batch);
 }
 
+// Small slices cost speed, so a prompt that keeps no reply waiting takes whole micro-batches.
 static void read_slice(pumice_conversation *c) {
     pumice_language_model *model = c->model;
     double wanted = c->request.slice_seconds, start = clock_seconds();
-    model->slice = model->slice ? model->slice : next_slice(model, 0, 0);
+    bool is_alone = c->batches_seen == model->batches;
+    int slice = bounded_slice(model, is_alone ? INT32_MAX : model->slice);
+    c->batches_seen = model->batches;
     float *logits = logits_for(model, 1, &c->failure);
     language_watch(model, c->request.should_stop, c->request.stop_context);
-    bool is_read = reply_read(c->reply, wanted > 0 ? model->slice : INT32_MAX, logits, &c->failure);
+    bool is_read = reply_read(c->reply, wanted > 0 ? slice : INT32_MAX, logits, &c->failure);
     language_watch(model, NULL, NULL);
     double seconds = clock_seconds() - start;
     c->shown.prompt_seconds += seconds;
     if (is_read)
         c->drawn = reply_next(c->reply, logits, &c->failure);
-    else if (!failed(&c->failure))
-        model->slice = next_slice(model, seconds, wanted);
+    else if (!is_alone && !failed(&c->failure))
+        model->slice = seconds > 1.5 * wanted ? slice / 2
+                       : seconds < wanted / 2 ? 2 * slice
+                                              : slice;
     show(c);
 }
 
@@ -159,6 +164,7 @@ const pumice_reply *pumice_reply_begin(pumice_conversation *conversation,
     *c = (pumice_conversation){c->model, c->sequence, *request, .prompt = request->prepared};
     c->shown = (pumice_reply){PUMICE_REPLY_FAILED, "", "", .failure = &c->failure};
 
+    c->batches_seen = c->model->batches;
     if (!c->prompt)
         c->prompt = pumice_prompt_create(c->model, request, &c->failure);
     if (c->prompt)
@@ -179,6 +185,7 @@ static void add_tokens(pumice_conversation *const *going, int rows) {
         tokens[i] = going[i]->drawn;
     }
     pumice_language_model *model = going[0]->model;
+    model->batches++;
     error trouble = {0};
     float *logits = logits_for(model, rows, &trouble);
     double start = clock_seconds();

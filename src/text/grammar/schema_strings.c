@@ -45,17 +45,16 @@ static track any_character(schema_reader *r) {
 }
 
 static track string_end(schema_reader *r, int most) {
-    while (r->string_ends.count <= (size_t)most && !failed(r->err)) {
-        size_t count = r->string_ends.count;
-        const track *ends = r->string_ends.items;
-        track longer =
+    if (!list_reserve(&r->string_ends.items, &r->string_ends.capacity, (size_t)most + 1,
+                      sizeof(track), r->err))
+        return NOWHERE;
+    track *ends = r->string_ends.items;
+    for (size_t count; (count = r->string_ends.count) <= (size_t)most; r->string_ends.count++) {
+        ends[count] =
             count ? track_either(r->g, ends[0], track_call(r->g, any_character(r), ends[count - 1]))
                   : track_word(r->g, "\"", DONE);
-        track *added = LIST_ADD(&r->string_ends, r->err);
-        if (added)
-            *added = longer;
     }
-    return failed(r->err) ? NOWHERE : r->string_ends.items[most];
+    return ends[most];
 }
 
 static track plain_string(schema_reader *r, count_range length) {
