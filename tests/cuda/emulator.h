@@ -63,6 +63,11 @@ __attribute__((const)) uint32_t shared_address(const void *in_shared);
 // Counts as this thread's in the search for races, which does not see through shared_at.
 void note_shared(uint32_t address, size_t bytes, bool is_written);
 
+// What a thread has written is seen by wgmma and tensor copies only after that thread's fence.
+void fence_async_shared();
+void require_fenced(uint32_t address, size_t bytes);
+void forget_writes(uint32_t address, size_t bytes);
+
 void check_atomic(const void *place, size_t bytes);
 void await_inputs();
 void allow_next_launch();

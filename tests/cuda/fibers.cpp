@@ -96,6 +96,7 @@ void start_block(int rank, position index) {
     const launch_order &order = *running;
     block &b = blocks[rank];
     b.rank = rank;
+    b.started_at = moment;
     b.alive = order.threads;
     b.has_awaited = b.has_allowed_early = false;
     b.fibers = fibers + rank * order.threads;

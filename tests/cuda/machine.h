@@ -31,6 +31,7 @@ struct fiber {
     bool has_ended;
     // What others did before these moments cannot race with it: anyone, and its own warp.
     uint64_t seen, seen_in_warp;
+    uint64_t fenced_at;
     int votes, cluster_phase, copy_groups;
     std::vector<async_copy> copies;
     std::vector<twin_state> states;
@@ -51,6 +52,7 @@ struct named_barrier {
 struct block {
     int rank, alive;
     bool has_awaited, has_allowed_early; // the next launch, before it had awaited
+    uint64_t started_at;
     fiber *fibers;
     named_barrier barriers[16];
     std::vector<meeting> meetings;

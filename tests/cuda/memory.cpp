@@ -167,6 +167,24 @@ uint8_t *global_at(uint64_t address, size_t bytes, size_t alignment, bool is_wri
     return (uint8_t *)address;
 }
 
+void fence_async_shared() {
+    current->fenced_at = ++moment;
+}
+
+void require_fenced(uint32_t address, size_t bytes) {
+    const block &b = *current->home;
+    for (uint32_t at = address; at < address + bytes; at += 4)
+        if (touch write = histories[at / 4].write;
+            write.moment >= b.started_at && write.moment >= b.fibers[write.thread].fenced_at)
+            fault("wgmma or a copy reads byte %u of shared memory, which thread %u has written "
+                  "with no fence_async_shared() after it",
+                  at % BLOCK_BYTES - SHARED_START, (unsigned)write.thread);
+}
+
+void forget_writes(uint32_t address, size_t bytes) {
+    std::fill_n(histories + address / 4, bytes / 4, word_history{});
+}
+
 void check_atomic(const void *place, size_t bytes) {
     if ((uint64_t)place - (uint64_t)shared < SHARED_BYTES)
         shared_at(shared_address(place), bytes, bytes);

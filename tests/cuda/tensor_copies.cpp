@@ -117,6 +117,7 @@ void tma_load(uint32_t to, const void *map, uint32_t barrier, int col, int row, 
     box b = box_at(map, to, col, row, layer);
     b.barrier = barrier;
     memset(shared_at(b.shared, b.bytes(), 16), 0xFF, b.bytes());
+    forget_writes(b.shared, b.bytes());
     auto land = [](void *context) {
         box *arrived = (box *)context;
         copy(*arrived, false);
@@ -132,6 +133,7 @@ void tma_store(const void *map, uint32_t from, int col, int row, int layer) {
     stores &own = own_stores();
     own.pending.push_back(box_at(map, from, col, row, layer));
     own.pending.back().group = own.groups;
+    require_fenced(from, own.pending.back().bytes());
 }
 
 void tma_store_commit() {
@@ -153,6 +155,7 @@ void store_matrices(uint32_t row_at, const uint32_t (&m)[4]) {
     } mine = {row_at, m};
     together(32, &mine, [](void *const *all) {
         for (int row = 0; row < 32; row++) {
+            note_shared(((share *)all[row])->row_at, 16, true);
             auto *to = (uint32_t *)shared_at(((share *)all[row])->row_at, 16, 16);
             for (int i = 0; i < 4; i++)
                 to[i] = ((share *)all[row % 8 * 4 + i])->words[row / 8];

@@ -43,7 +43,9 @@ void read_line(uint64_t descriptor, bool is_transposed, int line, uint8_t (&byte
         fault("only descriptors with a 128-byte swizzle and no base offset are emulated");
     for (int piece = is_transposed ? 2 : 16, i = 0; i < 32; i += piece) {
         uint32_t at = operand_address(descriptor, is_transposed, line, i);
-        memcpy(bytes + i, shared_at(in_block(at, cluster_rank()), piece, piece), piece);
+        at = in_block(at, cluster_rank());
+        memcpy(bytes + i, shared_at(at, piece, piece), piece);
+        require_fenced(at, piece);
     }
 }
 

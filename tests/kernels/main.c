@@ -138,6 +138,8 @@ static outcome check_row(check *t, const settings *s, const kernel *row) {
 
 // The tile that is odd both ways stands for the others.
 static const char *reason_to_leave(const check *t, const settings *s, const kernel *row) {
+    if (s->is_brief && !is_cpu(t) && row->is_variant && !*s->only_kernel && !s->family)
+        return "--brief takes one tiling of each family; name it with --family";
     bool is_costly = is_software_gpu(t) && row->is_variant && strstr(row->name, "matrix");
     return is_costly && !*s->only_kernel && !strstr(row->name, "3x5")
                ? "a software GPU compiles each tile for many seconds; name it with --only"

@@ -233,7 +233,7 @@ void run_cases(check *t) {
 static bool is_left_out(const check *t, const check_case *c) {
     const step *s = &c->on_device;
     bool is_language = s->op == OP_EXPERTS || s->op == OP_CACHED_ATTENTION || s->op == OP_DELTA_NET;
-    bool is_long = is_language && fmax(c->extras.flops, step_flops(s)) > BRIEF_FLOPS;
+    bool is_long = is_language && is_cpu(t) && fmax(c->extras.flops, step_flops(s)) > BRIEF_FLOPS;
     return !strstr(c->name, t->only_case) || (t->is_brief && is_long);
 }
 

@@ -5,6 +5,7 @@
 #include "hopper.h"
 
 using emulator::cluster_rank;
+using emulator::fence_async_shared;
 using emulator::mbarrier_init;
 using emulator::mbarrier_wait;
 using emulator::store_matrices;
@@ -64,9 +65,6 @@ DEVICE void mbarrier_arrive_in(int rank, uint32_t barrier) {
 
 DEVICE void mbarrier_arrive_expecting(uint32_t barrier, int bytes) {
     emulator::mbarrier_count(barrier, 1, bytes);
-}
-
-DEVICE void fence_async_shared() {
 }
 
 DEVICE void tma_prefetch_map(const tensor_map *) {
