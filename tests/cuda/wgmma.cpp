@@ -1,4 +1,5 @@
 // A wgmma reads shared memory and writes its sums as late as it may: in the wait that ends it.
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <vector>
@@ -62,12 +63,12 @@ float element(value_type type, const uint8_t *bytes, int index) {
 
 // The tensor cores add FP8 products to their sum with 13 bits after the point of the largest.
 float short_sum(float sum, const float *a, const float *b) {
-    float largest = fabsf(sum);
+    int exponent = bits_of_float(sum) >> 23 & 255;
     for (int k = 0; k < 32; k++)
-        largest = fabsf(a[k] * b[k]) > largest ? fabsf(a[k] * b[k]) : largest;
-    if (!largest)
+        exponent = std::max(exponent, (int)(bits_of_float(a[k] * b[k]) >> 23 & 255));
+    if (!exponent)
         return 0;
-    float unit = ldexpf(1, ilogbf(largest) - 13), per_unit = 1 / unit;
+    float unit = float_from_bits((exponent - 13) << 23), per_unit = 1 / unit;
     int units = (int)(sum * per_unit);
     for (int k = 0; k < 32; k++)
         units += (int)(a[k] * b[k] * per_unit);

@@ -318,14 +318,15 @@ void product_cases(check *t) {
     }
     // A variant has a tile of its own only where there is a whole one.
     for (int i = 0; i < (int)COUNT(cases); i++)
-        if (!t->kernel->is_variant || (cases[i].rows > 128 && cases[i].outputs > 128))
+        if (!t->kernel->is_variant || (cases[i].rows > 128 && cases[i].outputs > 128 &&
+                                       (!t->is_brief || cases[i].options & FACTORS)))
             add_product(t, cases[i], operand, i);
     // These are for the variants that take only such shapes.
     if (t->kernel->is_variant && !is_software_gpu(t)) {
         add_product(t, (product_case){150, 320, 512, FACTORS | BIAS | RESIDUAL}, operand, 0);
         add_product(t, (product_case){150, 48, 768, X_SCALES | W_SCALES}, operand, 1);
     }
-    if (is_narrow(t) && !is_software_gpu(t))
+    if (is_narrow(t) && !is_software_driver(t))
         add_usual_products(t, operand);
     if (t->kernel->narrows_f16) {
         add_product(t, (product_case){150, 160, 256, BIAS}, TYPE_F16, 0);
@@ -466,7 +467,7 @@ void convolution_cases(check *t) {
     for (int i = 0; i < (int)COUNT(cases); i++)
         if (!t->kernel->is_variant || cases[i].outputs > 128)
             add_convolution(t, cases[i], i);
-    if (is_cpu(t) || is_software_gpu(t))
+    if (is_cpu(t) || is_software_driver(t))
         return;
     // Bands that have their border, of several tiles down and across.
     const window band = {21, 18, 3, 1, -1, 1, 18, 18, 1, 0, 0};

@@ -73,8 +73,13 @@ static inline bool is_cpu(const check *t) {
 }
 
 // The emulator of CUDA compiles nothing, so it can take every case unless it is to be brief.
+// Each of its pipelines takes long to compile, unlike an emulated card's.
+static inline bool is_software_driver(const check *t) {
+    return strcmp(t->dev->info.kind, "software GPU") == 0;
+}
+
 static inline bool is_software_gpu(const check *t) {
-    return strcmp(t->dev->info.kind, "software GPU") == 0 ||
+    return is_software_driver(t) ||
            (strstr(t->dev->info.description, "software GPU") && (t->is_brief || t->is_timing));
 }
 

@@ -14,6 +14,7 @@
 enum { ROWS = 96, DEPTH = 3840, OUTPUTS = 256 };
 
 static float stored[OUTPUTS * DEPTH], x[ROWS * DEPTH], got[ROWS * OUTPUTS];
+static uint8_t as_fp8[OUTPUTS * DEPTH];
 
 typedef struct {
     bool is_8_bit, is_fp8;
@@ -27,8 +28,9 @@ static outcome multiply(const char *precision_name, value_type type, int outputs
     pumice_device_options options = {.tier = getenv("PUMICE_TEST_TIER"),
                                      .precision = precision_name};
     device *dev = device_open(backend ? backend : "cpu", &options, &err);
-    const weight w = {
-        "w", "w", type, 2, {outputs, DEPTH}, outputs, DEPTH, .bytes = (uint8_t *)stored};
+    weight w = {"w", "w", type, 2, {outputs, DEPTH}, outputs, DEPTH, .bytes = (uint8_t *)stored};
+    if (type == TYPE_F8_E4M3)
+        w.bytes = as_fp8;
     const network net = {.path = "memory", .weight_count = 1, .weights = &w};
     graph *g = graph_create(&net, &err);
     tensor input = varying_input(g, ROWS, DEPTH);
@@ -48,6 +50,7 @@ static outcome multiply(const char *precision_name, value_type type, int outputs
         plan_write(p, input, EVERY_DEVICE, x, &err);
         plan_run(p, NULL, &err);
         plan_read(p, 0, ROWS, got, &err);
+        w.bytes = (uint8_t *)stored; // the interpreter reads F32
         const double *want = interpret(output, (const float *[]){x}, &pool, &err);
         assert_string_equal(err.message, "");
         double distance = 0, size = 0;
@@ -65,19 +68,17 @@ static outcome multiply(const char *precision_name, value_type type, int outputs
     return result;
 }
 
-static void fill_operands(value_type type) {
+static void fill_operands(void) {
     random_source source = {1};
     for (size_t i = 0; i < COUNT(stored); i++)
         stored[i] = random_bell(&source) / 60;
     for (size_t i = 0; i < COUNT(x); i++)
         x[i] = random_bell(&source) * (i % DEPTH % 500 == 123 ? 100.0F : 1);
-    if (type != TYPE_F32)
-        type_randomise(type, stored, COUNT(stored), 1, &source);
 }
 
 static void eight_bits_keep_their_budget_and_their_place(void **state) {
     (void)state;
-    fill_operands(TYPE_F32);
+    fill_operands();
     outcome fast = multiply("fast", TYPE_F32, OUTPUTS);
     if (!fast.is_8_bit) {
         print_message("this device and tier have no 8-bit product\n");
@@ -94,7 +95,9 @@ static void eight_bits_keep_their_budget_and_their_place(void **state) {
 
 static void fp8_weights_are_multiplied_as_stored_only_if_fast(void **state) {
     (void)state;
-    fill_operands(TYPE_F8_E4M3);
+    fill_operands();
+    type_randomise(TYPE_F8_E4M3, as_fp8, COUNT(as_fp8), 1, &(random_source){2});
+    value_types[TYPE_F8_E4M3].decode(as_fp8, stored, COUNT(stored));
     assert_false(multiply("auto", TYPE_F8_E4M3, OUTPUTS).is_fp8);
     outcome fast = multiply("fast", TYPE_F8_E4M3, OUTPUTS);
     print_message("relative error from FP8 weights: %.2f%%\n", 100 * fast.error);
