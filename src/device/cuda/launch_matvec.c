@@ -91,8 +91,10 @@ void launch_staged_matvec(launches *list, matvec_parameters p, int groups) {
 
 static void launch_plain_matvec(launches *list, const product_step *p) {
     enum { LONGEST_GRID = 65535 };
-    int threads = threads_for_items(divide_up(p->x.values.cols, 8), PLAIN_THREADS);
     int64_t blocks = divide_up(p->out.cols, PLAIN_ROWS / (p->up.values.rows ? 2 : 1));
+    // Wide blocks end soonest, but narrow ones spend less on their sums, and more of them fit.
+    int most = PLAIN_THREADS / (blocks > 2 * list->abilities->multiprocessors ? 2 : 1);
+    int threads = threads_for_items(divide_up(p->x.values.cols, 8), most);
     int64_t layers = divide_up(blocks, LONGEST_GRID);
     launch_shape shape = {"matvec_plain",
                           {divide_up(p->out.rows, PLAIN_TOKENS), divide_up(blocks, layers), layers},

@@ -81,16 +81,28 @@ struct tile_block {
             stage_chunk<TYPE>(p.staged, source<TYPE>(chunk, own), bytes, slot<TYPE>(chunk, own));
     }
 
+    // A byte for each of a lane's rows, which spares its address.
+    template <value_type TYPE> MEMBER uint32_t misalignments() const {
+        uint32_t all = 0;
+#pragma unroll
+        for (int own = 0; own < OWN_ROWS; own++)
+            all |= misalignment<TYPE>(source<TYPE>(0, own)) << 8 * own;
+        return all;
+    }
+
     // Tokens past the tile's last hold anything, which reaches only sums that are not stored.
-    template <value_type TYPE> MEMBER void multiply_slab(int slab, tile_sums &sums) const {
+    template <value_type TYPE>
+    MEMBER void multiply_slab(int slab, uint32_t skips, tile_sums &sums) const {
+        skips += (slab >> 1) * chunk_bytes<TYPE>(p.staged) % 16 * EACH_BYTE;
         uint32_t run = own_run(slab, s.x.values.cols);
 #pragma unroll 1
         for (int part = 0; part < 2; part++) {
             words<8> w[OWN_ROWS];
 #pragma unroll
             for (int own = 0; own < OWN_ROWS; own++) {
-                const uint8_t *chunk = staged_chunk<TYPE>(p.staged, source<TYPE>(slab >> 1, own),
-                                                          slot<TYPE>(slab >> 1, own));
+                const uint8_t *chunk = is_staged<TYPE>(p.staged)
+                                           ? slot<TYPE>(slab >> 1, own) + (skips >> 8 * own & 15)
+                                           : source<TYPE>(slab >> 1, own);
                 w[own] = decode_halves<TYPE>(s.w.values.type, chunk, run, part);
             }
 #pragma unroll
@@ -161,6 +173,7 @@ template <value_type TYPE> DEVICE void multiply_tile(const tile_parameters &p) {
     int slabs = (unsigned)p.operand.cols / SLAB_VALUES;
     bool has_outputs = (int)(blockIdx.x * blockDim.x / 32 + warp_index()) * WARP_ROWS <
                        b.s.out.cols << b.is_gated();
+    uint32_t skips = b.misalignments<TYPE>();
     tile_sums sums = {};
 #pragma unroll 1
     for (int slab = -2; slab < slabs; slab++) {
@@ -178,7 +191,7 @@ template <value_type TYPE> DEVICE void multiply_tile(const tile_parameters &p) {
             commit_copies();
         }
         if (slab >= 0 && has_outputs)
-            b.multiply_slab<TYPE>(slab, sums);
+            b.multiply_slab<TYPE>(slab, skips, sums);
     }
     if (b.first_output() < b.s.out.cols)
         b.store(sums);

@@ -31,7 +31,8 @@ template <value_type TYPE> struct staged_unit {
     }
 
     MEMBER const uint8_t *chunk(int row) const {
-        return staged_chunk<TYPE>(s, ((const uint8_t **)at)[row], slot(row));
+        const uint8_t *source = ((const uint8_t **)at)[row];
+        return is_staged<TYPE>(s) ? slot(row) + misalignment<TYPE>(source) : source;
     }
 };
 

@@ -96,7 +96,7 @@ template <value_type TYPE> DEVICE void matvec_plain(const product_step &s) {
 }
 
 #define MATVEC(name, type)                                                                         \
-    KERNEL(matvec_plain_##name, product_step, PLAIN_THREADS, 3) {                                  \
+    KERNEL(matvec_plain_##name, product_step, PLAIN_THREADS, 2) {                                  \
         matvec_plain<type>(p);                                                                     \
     }
 #define COMMON_MATVEC(name) MATVEC(name, TYPE_##name)

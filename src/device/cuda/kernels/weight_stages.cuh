@@ -63,8 +63,3 @@ DEVICE void stage_chunk(const staging &s, const uint8_t *source, int bytes, uint
         if (at < slot_bytes<TYPE>(s) && at < left)
             copy_async(to + at, from + at);
 }
-
-template <value_type TYPE>
-DEVICE const uint8_t *staged_chunk(const staging &s, const uint8_t *source, const uint8_t *slot) {
-    return is_staged<TYPE>(s) ? slot + misalignment<TYPE>(source) : source;
-}
