@@ -17,6 +17,11 @@ static bool allows_fp8(const device *dev, tensor w) {
            w->stored->type == TYPE_F8_E4M3 && !merged_terms(w);
 }
 
+static bool allows_rounded_x(tensor product) {
+    return product->graph->may_round_x && product->b->kind == NODE_WEIGHT &&
+           value_types[product->b->stored->type].block_values > 1;
+}
+
 step product_shape(const device *dev, const node_plan *p) {
     tensor t = p->product;
     step s = {.op = OP_PRODUCT};
@@ -34,8 +39,7 @@ step product_shape(const device *dev, const node_plan *p) {
         s.product.allows_8_bits = allows_8_bits(dev, t->b);
         s.product.allows_fp8 = allows_fp8(dev, t->b);
     }
-    s.product.allows_rounded_x = t->graph->may_round_x && t->b->kind == NODE_WEIGHT &&
-                                 value_types[t->b->stored->type].block_values > 1;
+    s.product.allows_rounded_x = allows_rounded_x(t);
     return s;
 }
 
@@ -204,6 +208,7 @@ void lower_product(writer *w, tensor t) {
     step s = {.op = p->kernel->op, .kernel = p->kernel};
     s.product.x = activation(w, operand_reading(w->a, t, 0));
     s.product.allows_8_bits = p->kernel->is_8_bit;
+    s.product.allows_rounded_x = allows_rounded_x(p->product);
     s.product.allows_fp8 = p->kernel->operand == TYPE_F8_E4M3;
     s.product.x_norm = (norm){place_of(w, p->product->d), p->product->number};
     s.product.term.x = read_if_any(w, term_reading(w->a, t, p->term));
