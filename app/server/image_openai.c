@@ -139,13 +139,17 @@ static void send_end(exchange *x, const job *j) {
     }
 }
 
+static bool has_preview_to_send(const job *j) {
+    return j->previews_sent < j->preview_count && j->previews_sent < j->previews_wanted;
+}
+
 static bool stream_pictures(exchange *x, void *context) {
     job *j = context;
     pthread_mutex_lock(&x->server->lock);
-    bool is_going = !has_ended(j) && await_jobs(x) && !has_ended(j);
+    bool is_going = !has_ended(j) && (has_preview_to_send(j) || await_jobs(x)) && !has_ended(j);
     pass_on_failure(x, j);
     json_t *preview = NULL;
-    if (is_going && j->previews_sent < j->preview_count && j->previews_sent < j->previews_wanted)
+    if (is_going && has_preview_to_send(j))
         preview = json_pack("{so si ss ss}", "b64_json", preview_text(j), "partial_image_index",
                             j->previews_sent++, "output_format", "png", "size", "auto");
     pthread_mutex_unlock(&x->server->lock);

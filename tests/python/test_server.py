@@ -100,11 +100,9 @@ def test_the_program_acts_on_its_name(tmp_path, talker):
         assert server.ask("GET", "/").status == 200
         first, _ = server.post(TXT2IMG)["images"]
         assert np.array_equal(pixels(first), pixels((tmp_path / "a.png").read_bytes()))
-    pasted = (
-        "-b 2048 -n 5 -c 64 -ngl 99 -fa on --jinja -np 2 --no-mmap --metrics -a my/model".split()
-    )
+    pasted = "-dev none -b 2048 -n 5 -c 64 -ngl 99 -fa on --jinja -np 2 --no-mmap --metrics".split()
     for command in ([tmp_path / "llama-server"], [BUILD / "pumice", "serve"]):
-        with serving("-m", talker, *pasted, command=command) as server:
+        with serving("-m", talker, "-a", "my/model", *pasted, command=command) as server:
             assert server.get("/v1/models/my/model")["kind"] == "language"
             assert "no picture model" in server.ask("POST", TXT2IMG).message
 
@@ -144,6 +142,27 @@ def test_a_folder_of_models(tmp_path, small_files, talker):
         for name, status in {"talker": 400, str(klein.diffusion.path): 404, "../fox": 404}.items():
             answer = server.ask("POST", GENERATE, {"prompt": "", "model": name})
             assert (answer.status, answer.json["error"]["param"]) == (status, "model")
+
+
+@pytest.mark.slow
+def test_a_folder_with_checkpoints_pipelines_and_several_encoders(tmp_path):
+    from oracles import flux1, stable_diffusion
+
+    sd = stable_diffusion.SMALL
+    whole = stable_diffusion.write_checkpoint(tmp_path / "whole", sd["sd1"]).path
+    wanted = {
+        "flux1-dev": flux1.write_small_files(tmp_path, "flux1-dev").flags(),
+        "pipeline": ["-m", stable_diffusion.write_folder(tmp_path / "pipeline", sd["sdxl"])],
+        "whole": ["-m", whole],
+    }
+    flags = ("-W", 64, "-H", 64, "--steps", 1, "-s", 3)
+    named = [word for files in wanted.values() for word in files]
+    for source in ([tmp_path], named):
+        with serving(*source, *flags) as server:
+            assert sorted(model["id"] for model in server.get("/v1/models")["data"]) == list(wanted)
+            for name, files in wanted.items():
+                (drawn,) = server.post(TXT2IMG, {"model": name, "clip_skip": 1})["images"]
+                assert np.array_equal(pixels(drawn), draw(*files, *flags))
 
 
 def test_without_flags_it_serves_the_sets_that_were_pulled(tmp_path, small_files):
@@ -223,6 +242,15 @@ def test_the_page_is_the_folders_files_and_no_others(server):
     assert (server.ask("HEAD", "/").status, server.ask("OPTIONS", GENERATE).status) == (200, 204)
     wrong = server.ask("GET", GENERATE)
     assert (wrong.status, wrong.headers["Allow"]) == (405, "POST, OPTIONS")
+
+
+def test_the_page_can_be_left_out_or_replaced(tmp_path):
+    with serving(*SAMPLE, "--no-webui") as server:
+        assert server.get("/") == {"name": "pumice"}
+        assert server.ask("GET", "/index.html").status == 404
+    (tmp_path / "own.html").write_text("<p>Mine")
+    with serving(*SAMPLE, "--serve-html-path", tmp_path / "own.html") as server:
+        assert server.ask("GET", "/").body == b"<p>Mine"
 
 
 PICTURE = in_base64(png())

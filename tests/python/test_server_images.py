@@ -132,7 +132,7 @@ def test_other_formats_follow_the_quality(server, name):
 
 
 def test_a_stream_shows_previews_and_then_the_picture(server):
-    extra = {"seed": 5, "steps": 30}
+    extra = {"seed": 5, "steps": 60}
     *previews, last = sdk(server).images.generate(
         prompt="a fox", stream=True, partial_images=2, extra_body=extra
     )
@@ -140,7 +140,7 @@ def test_a_stream_shows_previews_and_then_the_picture(server):
     assert {event.type for event in previews} == {"image_generation.partial_image"}
     assert pixels(previews[0].b64_json).shape == (8, 8, 3)
     assert last.type == "image_generation.completed"
-    assert_same([last.b64_json], *SAMPLE, "--steps", 30)
+    assert_same([last.b64_json], *SAMPLE, "--steps", 60)
 
 
 def test_edits_are_references_and_nothing_more(editor, klein, inputs):

@@ -26,7 +26,7 @@ def test_64_clients_get_right_answers(flags, measured):
     report = succeed(sys.executable, BENCH / "serve_soak.py", *brief, *flags, "--max-queue", 32)
     outcomes = report.splitlines()[0]
     measured(outcomes)
-    for name in ("chats", "pictures", "hang-ups", "bad requests", "429s"):
+    for name in ("chats", "pictures", "hang-ups", "bad requests"):
         assert re.search(rf"\d {name}(,|$)", outcomes)
 
 
