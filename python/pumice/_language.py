@@ -46,14 +46,20 @@ class ReplyOptions(Sampling, total=False):
     """The fields of pumice_reply_request."""
 
     tools: Sequence[Mapping[str, Any]] | None
+    tool_choice: Literal["auto", "required"] | None
+    only_tool: str | None
+    calls_once: bool | None
+    schema: Mapping[str, Any] | None
     template_arguments: Mapping[str, Any] | None
+    continues_message: bool | None
     most_tokens: int | None
     stops: Sequence[str] | None
     ignores_end: bool | None
     cancel: threading.Event | None
 
 
-_AS_JSON = ("messages", "tools", "template_arguments")
+_AS_JSON = ("messages", "tools", "schema", "template_arguments")
+_TOOL_CHOICES = {"auto": lib.PUMICE_MAY_CALL, "required": lib.PUMICE_MUST_CALL}
 
 
 @dataclass(frozen=True)
@@ -193,6 +199,9 @@ def _fill_request(call: Call, request: Any, fields: dict[str, Any]) -> None:
     for name in _AS_JSON:
         if fields.get(name) is not None:
             fields[name] = json.dumps(fields[name])
+    if (choice := fields.pop("tool_choice", None) or "auto") not in _TOOL_CHOICES:
+        raise ValueError(f"tool_choice must be 'auto' or 'required', not {choice!r}")
+    request.tool_choice = _TOOL_CHOICES[choice]
     stops = fields.pop("stops", None) or []
     if isinstance(stops, str):
         raise TypeError("stops must be a list of texts")

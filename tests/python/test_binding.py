@@ -207,6 +207,7 @@ def test_a_replys_options(thinker):
     assert (short.answer, short.end) == ("Ünë", "reached_limit")
     assert model.reply("Hi", stops=["absent", "thr"]).finish().answer == "Ünë 二 "
     assert model.complete(START, biases={6: 1000}, most_tokens=2).finish().answer == " three." * 2
+    assert model.reply("Hi", schema={"const": [1]}).finish().answer.replace(" ", "") == "[1]"
     cancel = threading.Event()
     with pytest.raises(pumice.Cancelled):
         for _ in model.reply("Hi", cancel=cancel):
@@ -219,6 +220,8 @@ def test_tool_calls(tmp_path):
     tools = [{"type": "function", "function": {"name": "add", "parameters": {"type": "object"}}}]
     reply = model.reply("Hi", tools=tools).finish()
     assert (reply.calls, reply.end) == ([pumice.ToolCall("add", {"a": 0.1})], "called_tools")
+    with pytest.raises(pumice.Error, match="tool"):
+        model.reply("Hi", tool_choice="required")
 
 
 def test_a_conversation_keeps_its_cache_and_one_reply(thinker):
