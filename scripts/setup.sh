@@ -22,6 +22,7 @@ if [[ $goal == test* ]]; then
     debian+=("clang-format$llvm" "clang-tidy$llvm" "libomp$llvm-dev" "clang$llvm"
         "libclang-rt$llvm-dev" libcmocka-dev fonts-noto-color-emoji unicode-cldr-core
         gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user)
+    grep -qsx ID=debian /etc/os-release && debian+=(chromium) # Ubuntu has it only as a snap
     conda_vulkan+=(libvulkan-loader mesa-lavapipe vulkan-validation-layers)
     debian_without_conda+=(mesa-vulkan-drivers vulkan-validationlayers spirv-tools python3-venv)
     debian+=(dpkg-dev file fish mandoc zsh) # for the packages
@@ -66,7 +67,7 @@ install_from_conda() {
     "$conda" "$action" -y -q -p "$prefix" --override-channels -c conda-forge "$@"
 }
 
-# Debian has SwiftShader only as a part of Chromium, which is unpacked rather than installed.
+# Debian has SwiftShader only as a part of Chromium, from whose package it is unpacked.
 unpack_swiftshader() (
     prefix=$PWD/.tools/swiftshader
     scratch=$(mktemp -d)
