@@ -180,8 +180,7 @@ static bool is_held(const server *s, const served_model *model) {
     pumice_holding holdings[MAX_HOLDINGS];
     size_t count = pumice_engine_holdings(s->engine, holdings, COUNT(holdings));
     for (size_t i = 0; i < count; i++)
-        if (strcmp(holdings[i].role, "language model") == 0 &&
-            strcmp(holdings[i].path, model->path) == 0)
+        if (strcmp(holdings[i].role, "language model") == 0 && uses_file(model, holdings[i].path))
             return true;
     return false;
 }

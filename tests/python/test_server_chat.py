@@ -13,11 +13,11 @@ import numpy as np
 import openai
 import pydantic
 import pytest
-from huggingface_hub import snapshot_download
 
 from programs import BUILD, F32_CPU
 from puppet import DENSE, HYBRID, TEMPLATE, write_puppet
 from server_support import serving, until
+from trained_models import smollm2
 
 CHAT = "/v1/chat/completions"
 HI = [{"role": "user", "content": "Hi"}]
@@ -455,15 +455,7 @@ class City(pydantic.BaseModel):
     millions: float = pydantic.Field(gt=0, lt=50)
 
 
-def smollm2():
-    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
-    try:
-        return snapshot_download(name, allow_patterns=["*.json", "model.safetensors"])
-    except OSError as problem:
-        pytest.skip(f"{name} cannot be downloaded: {problem}")
-
-
-def test_a_trained_model():
+def test_a_trained_model(folder):
     questions = [f"What is the capital of {country}?" for country in ("France", "Japan", "Peru")]
     flags = ["--backend", "cpu", "--temp", 0]
 
@@ -472,8 +464,11 @@ def test_a_trained_model():
         answer = client.chat.completions.create(model="any", messages=messages, max_tokens=9)
         return answer.choices[0].message.content
 
-    with serving("-m", smollm2(), *flags) as server, client_of(server) as client:
+    models = ["-m", smollm2(), "-m", folder / "endless.gguf", "--alias", "any"]
+    with serving(*models, *flags) as server, client_of(server) as client:
         alone = ask(questions[0])
+        with client.chat.completions.create(model="endless", messages=HI, stream=True):
+            assert ask(questions[0]) == alone  # a model in a folder is known to be held too
         with ThreadPoolExecutor(3) as pool:
             together = list(pool.map(ask, questions))
         messages = [HI[0] | {"content": "Describe Paris in JSON."}]
