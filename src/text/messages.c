@@ -100,7 +100,8 @@ static json *shape_message(const json *message, message_habits habits, error *er
     static const char *const reshaped[] = {"tool_calls", "reasoning_content", "reasoning",
                                            "thinking", NULL};
     const json *calls = json_member(message, "tool_calls"), *reasoning = NULL;
-    for (const char *const *key = reshaped + 1; *key && !json_text_length(reasoning) && !json_item(reasoning, 0); key++)
+    for (const char *const *key = reshaped + 1;
+         *key && !json_text_length(reasoning) && !json_item(reasoning, 0); key++)
         reasoning = json_member(message, *key);
     if (json_kind_of(calls) != KIND_NULL && !json_is_list(calls))
         fail(err, "its tool_calls must be a list");
