@@ -20,6 +20,8 @@ target_link_libraries(pumice_shared PRIVATE PkgConfig::pumice_packages ${system_
 if(UNIX)
     # Threads of OpenMP outlive a call, so the code must outlive dlclose.
     target_link_options(pumice_shared PRIVATE LINKER:--no-undefined,-z,nodelete)
+else()
+    target_link_options(pumice_shared PRIVATE LINKER:--exclude-libs,ALL)
 endif()
 # The number changes only if programs must be built again, which test_abi.py prevents.
 set_target_properties(pumice_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0

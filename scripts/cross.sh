@@ -13,5 +13,6 @@ for target; do
     cmake -G Ninja -S . -B "$PUMICE_BUILD/$target" --toolchain "$PWD/cmake/cross/$target.cmake" \
         -DPUMICE_WERROR=ON -DPUMICE_CUDA=OFF -DPUMICE_SHADERS_FROM="$PUMICE_BUILD"
     cmake --build "$PUMICE_BUILD/$target"
-    .tools/python/bin/python -m pytest -q --slow tests/python/test_cross.py -k "$target"
+    # Wine has Vulkan only where it has a display.
+    xvfb-run -a .tools/python/bin/python -m pytest -q --slow tests/python/test_cross.py -k "$target"
 done

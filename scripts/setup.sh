@@ -28,7 +28,7 @@ if [[ $goal == test* ]]; then
     debian+=(dpkg-dev file fish mandoc zsh) # for the packages
 elif [[ $goal == cross ]]; then
     debian+=(gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user wine wine64 autoconf automake
-        autopoint dpkg-dev libtool make)
+        autopoint dpkg-dev libtool make xauth xvfb)
 elif [[ $goal == radv ]]; then
     debian+=(libcmocka-dev mesa-vulkan-drivers)
 fi

@@ -128,7 +128,7 @@ static tensor spliced(const sequence *s, tensor text, const tensor *parts) {
 }
 
 static tensor embedded(scope w, const sequence *s) {
-    tensor parts[PUMICE_MAX_REFERENCES];
+    tensor parts[PUMICE_MAX_REFERENCES] = {0};
     for (int i = 0; i < s->picture_count; i++)
         parts[i] = s->pictures[i].tokens;
     return spliced(s, embed_tokens(w, "embed_tokens.weight", s->tokens.ids, s->tokens.count),

@@ -99,6 +99,15 @@ def test_it_draws_the_native_picture(target, device, floor, check):
     assert [path.name for path in output.parent.iterdir()] == [output.name]
 
 
+def test_it_draws_through_a_software_gpu(target, check):
+    if target.name != "windows" or not os.environ.get("DISPLAY"):
+        pytest.skip("only Wine reaches this machine's Vulkan, and only with a display")
+    lavapipe = (ROOT / "scripts/on-lavapipe.sh", "env", "-u", "VK_INSTANCE_LAYERS")
+    flags = (*SMALL, "-p", PROMPT)
+    succeed(*lavapipe, *target.command, "image", *flags, "--backend", "vulkan0", "--tier", "plain")
+    check(read_picture("output.png"), draw(*flags, device=F32_CPU))
+
+
 @pytest.mark.parametrize("extension", ["png", "jpg", "webp"])
 def test_a_picture_replaces_another_and_keeps_its_prompt(target, extension):
     path = Path(f"{ODD}.{extension}")

@@ -26,7 +26,8 @@ static BOOL WINAPI on_signal(DWORD event) {
     if (!can_be_survived)
         prepare_to_end();
     restore_console();
-    return FALSE;
+    // ExitProcess would wait for each library, and so for a driver.
+    return TerminateProcess(GetCurrentProcess(), STATUS_CONTROL_C_EXIT);
 }
 
 static LONG WINAPI on_fault(EXCEPTION_POINTERS *fault) {
