@@ -85,6 +85,15 @@ static void want(analysis *a, tensor t, value_format as) {
     p->wanted = agreed(p->wanted, as);
 }
 
+// What a product gives a norm, as queries and keys, is no residual stream. Rounding it adds less
+// than rounding the product's operands has, and halves the bytes of both steps.
+static value_format row_pass_format(const analysis *a, tensor t) {
+    const node_plan *source = plan_of(a, t->a);
+    bool may_round = t->kind == NODE_RMS_NORM && !t->graph->is_delicate && source->kernel &&
+                     source->kernel->op == OP_PRODUCT && !source->residual;
+    return may_round ? plain_format(device_of(a, t)->narrow_type) : FORMAT_ANY;
+}
+
 static void note_readings(analysis *a, tensor t) {
     const node_plan *p = plan_of(a, t);
     if (p->kernel) {
@@ -100,7 +109,7 @@ static void note_readings(analysis *a, tensor t) {
         want(a, p->residual, FORMAT_ANY);
     } else if (p->stages) {
         bool is_rope = t->kind == NODE_ROPE_PAIRS || t->kind == NODE_ROPE_HALVES;
-        want(a, t->a == p->previous ? NULL : t->a, FORMAT_ANY);
+        want(a, t->a == p->previous ? NULL : t->a, row_pass_format(a, t));
         want(a, t->b == p->previous ? NULL : t->b, is_rope ? FORMAT_F32 : FORMAT_ANY);
     } else if (t->kind == NODE_GROUP_STATISTICS) {
         want(a, t->a, FORMAT_ANY);
