@@ -234,7 +234,7 @@ static void add_usual_products(check *t, value_type type) {
     add_product(t, (product_case){270, 288, 64, GATE | RESIDUAL | ALIKE}, type, 0);
     add_product(t, (product_case){144, 160, 320, RESIDUAL | ALIKE | VIEWS}, type, 1);
     if (!t->kernel->is_variant && !t->kernel->is_8_bit && !reads_stored(t))
-        add_product(t, (product_case){4200, 136, 8, BIAS}, type, 1);
+        add_product(t, (product_case){4200, t->is_brief ? 8 : 136, 8, BIAS}, type, 1);
 }
 
 // A kernel declines the few rows for which 8 bits would be slower.
@@ -326,7 +326,7 @@ void product_cases(check *t) {
         add_product(t, (product_case){150, 320, 512, FACTORS | BIAS | RESIDUAL}, operand, 0);
         add_product(t, (product_case){150, 48, 768, X_SCALES | W_SCALES}, operand, 1);
     }
-    if (is_narrow(t) && !is_software_driver(t))
+    if (is_narrow(t) && !is_software_driver(t) && !(t->is_brief && t->kernel->is_variant))
         add_usual_products(t, operand);
     if (t->kernel->narrows_f16) {
         add_product(t, (product_case){150, 160, 256, BIAS}, TYPE_F16, 0);

@@ -63,7 +63,7 @@ static tile_size best_tile(const abilities *a, const step *s) {
     return best;
 }
 
-// An image of `height` lines of `width` rows of `m`, of which a box has `box_cols` columns.
+// `height` lines of `width` rows of `m`.
 typedef struct {
     matrix m;
     int width, height;

@@ -241,11 +241,12 @@ template <typename T> struct outbox {
 template <value_type TYPE, int N>
 DEVICE void add_residual(const matrix &m, const int (&rows)[2], int col, float (&sums)[N]) {
     using pair = std::conditional_t<TYPE == TYPE_F32, float2, uint32_t>;
+    const pair *starts[2] = {row_at<pair>(m, max(rows[0], 0)) + lane_index() % 4,
+                             row_at<pair>(m, max(rows[1], 0)) + lane_index() % 4};
 #pragma unroll
     for (int i = 0; i < N; i += 2) {
-        int chunk_col = min(col + i / CHUNK_SUMS * CHUNK_COLS, m.cols - CHUNK_COLS);
-        const pair *first = row_at<pair>(m, max(rows[i / 2 % 2], 0)) + lane_index() % 4;
-        pair loaded = (first + (unsigned)chunk_col / 2)[i % CHUNK_SUMS / 4 * 4];
+        unsigned chunk_col = min(col + i / CHUNK_SUMS * CHUNK_COLS, m.cols - CHUNK_COLS);
+        pair loaded = (starts[i / 2 % 2] + chunk_col / 2)[i % CHUNK_SUMS / 4 * 4];
         float2 v;
         if constexpr (TYPE == TYPE_F32)
             v = loaded;
