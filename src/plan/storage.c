@@ -86,11 +86,13 @@ static void want(analysis *a, tensor t, value_format as) {
 }
 
 // What a product gives a norm, as queries and keys, is no residual stream. Rounding it adds less
-// than rounding the product's operands has, and halves the bytes of both steps.
+// than rounding the product's operands has, unless they are F16, and halves the bytes of both
+// steps.
 static value_format row_pass_format(const analysis *a, tensor t) {
     const node_plan *source = plan_of(a, t->a);
     bool may_round = t->kind == NODE_RMS_NORM && !t->graph->is_delicate && source->kernel &&
-                     source->kernel->op == OP_PRODUCT && !source->residual;
+                     source->kernel->op == OP_PRODUCT && !source->residual &&
+                     source->kernel->operand != TYPE_F16;
     return may_round ? plain_format(device_of(a, t)->narrow_type) : FORMAT_ANY;
 }
 
