@@ -24,8 +24,8 @@ typedef struct {
 } route;
 
 typedef struct {
-    char name[64];
-    char *bytes;
+    char name[80];
+    const char *bytes;
     size_t size;
 } upload;
 

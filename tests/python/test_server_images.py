@@ -357,3 +357,29 @@ def test_what_is_loaded_and_the_metrics(server):
     assert {"method": "GET", "route": "/sdcpp/v1/jobs/*", "code": "200"} in labels
     assert server.post("/pumice/v1/unload")["loaded"] == []
     assert_same(job_pictures(server, NATIVE), *SAMPLE)
+
+
+def test_forms_as_clients_write_them(editor, klein, inputs):
+    def form(boundary, image, opening=b"", ending=b"\r\n"):
+        parts = [
+            (b"name=prompt\r\nContent-Type: text/plain; charset=utf-8", b"a fox"),
+            (b'name="seed"', b"5"),
+            (b'name="user"', b"\r\n-"),
+            (b'name="mask"; filename=""\r\nContent-Type: application/octet-stream', b""),
+            (image, (inputs / "a.png").read_bytes()),
+        ]
+        start = b"--" + boundary + b"\r\ncontent-disposition: form-data; "
+        body = b"".join(start + b"%s\r\n\r\n%s\r\n" % part for part in parts)
+        return opening + body + b"--" + boundary + b"--" + ending
+
+    for parameters, body in {
+        'boundary="a; b"': form(b"a; b", b"name=image; filename=a.png; filename*=utf-8''a.png"),
+        "boundary=b; charset=utf-8": form(b"b", rb'filename="\"; a\" name=.png"; name="image"'),
+        "charset=utf-8;BOUNDARY=" + "b" * 70: form(
+            b"b" * 70, 'name="image[]"; filename="狐\\"'.encode(), b"\r\n", b"\r\n\r\n"
+        ),
+    }.items():
+        headers = {"Content-Type": f"multipart/form-data; {parameters}"}
+        answer = editor.ask("POST", "/v1/images/edits", body, headers)
+        assert answer.status == 200, (parameters, answer.body)
+        assert_same([answer.json["data"][0]["b64_json"]], *klein, "-r", inputs / "a.png")
