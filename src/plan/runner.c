@@ -278,8 +278,10 @@ void runner_load(runner *r, error *err) {
     for (size_t i = 0; i < r->deciding && !failed(err); i++)
         residency_bring(r->home, f->plans.items[i]->weights.items, f->plans.items[i]->weights.count,
                         err);
-    if (failed(err))
+    if (failed(err)) {
+        runner_unload(r); // or the next call would take it for loaded
         return;
+    }
     announce(r);
     log_debug("%s: loaded in %.2f s", r->name, clock_seconds() - start);
 }

@@ -56,6 +56,22 @@ static void draw_with(trial *t, pumice_image_model *model, const char *text) {
     pumice_pictures_free(drawn, 1);
 }
 
+static bool stop_at_once(void *context) {
+    (void)context;
+    return true;
+}
+
+// A load that is cancelled leaves nothing behind, and costs no cache.
+static void unload(trial *t, pumice_language_model *speaker) {
+    pumice_engine_unload(t->engine);
+    error stopped = t->err;
+    language_watch(speaker, stop_at_once, NULL);
+    sequence_evaluate(t->chat, t->tokens, t->count + 1, NULL, &stopped);
+    language_watch(speaker, NULL, NULL);
+    if (stopped.status != PUMICE_CANCELLED)
+        fail(&t->err, "the load was not cancelled");
+}
+
 int main(int argc, char **argv) {
     if (argc != 8) {
         fprintf(stderr, "usage: share_engine alone|shared BACKEND MAX_VRAM DIFFUSION ENCODER VAE "
@@ -79,7 +95,7 @@ int main(int argc, char **argv) {
     draw_with(&t, painter, "a cat");
     draw_with(&t, painter, "a dog");
     if (t.engine)
-        pumice_engine_unload(t.engine);
+        unload(&t, speaker);
     print_event(&t, "unloaded", 0, NULL, 0);
     draw_with(&t, painter, "a cat");
 
