@@ -100,9 +100,12 @@ static served_model *new_model(server *s, bool is_language, bool takes_files, pu
 
 static void describe(server *s, served_model *m, const char *name, const model_file *file,
                      pumice_error *err) {
+    json_t *text = must_have(any_text(name), err); // as clients see it, and send it back
+    name = text ? json_string_value(text) : "";
     file_path unique = make_path(err, "%s", name);
     for (int copy = 2; model_named(s, unique.text) && !failed(err); copy++)
         unique = make_path(err, "%s-%d", name, copy);
+    json_decref(text);
     const char *kept = settings_keep(&m->flags, unique.text, err);
     m->name = kept ? kept : "";
     m->description = settings_keep(&m->flags, file->description, err);
@@ -218,12 +221,22 @@ void catalogue_free(server *s) {
     free(s->models);
 }
 
+// llama-server and sd-server call a model by its file's whole name.
+static served_model *model_in_file(const server *s, const char *name, bool is_language) {
+    served_model *m;
+    for (size_t i = 0; *name && (m = catalogue_at(s, i)); i++)
+        if (m->is_language_model == is_language && strcasecmp(name_of(m->path).text, name) == 0)
+            return m;
+    return NULL;
+}
+
 // Clients send names such as "dall-e-3" or "gpt-4" to a server that has one model of the kind.
 served_model *find_model(field name, bool is_language) {
     const server *s = name.x->server;
     const char *kind = is_language ? "language" : "picture";
     const char *text = text_of(name, 1024, "");
     served_model *found = model_named(s, text), *usual = usual_model(s, is_language);
+    found = found ? found : model_in_file(s, text, is_language);
     size_t choices = 0;
     for (size_t i = 0; i < s->models->count; i++)
         choices += catalogue_at(s, i)->is_language_model == is_language;

@@ -13,10 +13,14 @@
 
 enum { MAX_DEPTH = 4, MAX_FILES = 4096 };
 
-static bool has_model_extension(const char *name) {
+static bool has_extension(const char *name, const char *extension) {
     const char *dot = strrchr(name, '.');
-    return dot && (!strcasecmp(dot, ".gguf") || !strcasecmp(dot, ".safetensors") ||
-                   !strcasecmp(dot, ".sft"));
+    return dot && strcasecmp(dot, extension) == 0;
+}
+
+static bool has_model_extension(const char *name) {
+    return has_extension(name, ".gguf") || has_extension(name, ".safetensors") ||
+           has_extension(name, ".sft");
 }
 
 // Where "-00002-of-00003" starts; NULL if it is no part of several.
@@ -65,10 +69,22 @@ model_file examine_file(const char *path) {
     return file;
 }
 
+static bool holds_a(const char *path, const char *extension) {
+    DIR *folder = opendir(path);
+    bool is_found = false;
+    for (struct dirent *entry; folder && !is_found && (entry = readdir(folder));)
+        is_found = *entry->d_name != '.' && has_extension(entry->d_name, extension);
+    if (folder)
+        closedir(folder);
+    return is_found;
+}
+
+// A config.json also lies beside the GGUF files of many repositories, and in programs' own folders.
 static bool holds_one_model(const char *folder) {
     pumice_error too_long = {0};
     return path_exists(make_path(&too_long, "%s/model_index.json", folder).text) ||
-           path_exists(make_path(&too_long, "%s/config.json", folder).text);
+           (path_exists(make_path(&too_long, "%s/config.json", folder).text) &&
+            holds_a(folder, ".safetensors") && !holds_a(folder, ".gguf"));
 }
 
 static void add_path(model_folder *list, const char *path, pumice_error *err) {
@@ -79,10 +95,20 @@ static void add_path(model_folder *list, const char *path, pumice_error *err) {
         list->files[list->count++].path = copy;
 }
 
-// Links are followed, as the owner of the folder made them; the depth ends any circle.
-static void walk(model_folder *list, const char *path, bool wants_loras, int depth,
-                 pumice_error *err) {
-    DIR *folder = opendir(path);
+// `way` has the folders above this one. A system without inodes numbers them all 0.
+static bool is_on_way(const char *path, struct stat way[MAX_DEPTH], int depth) {
+    if (stat(path, &way[depth]) != 0 || !way[depth].st_ino)
+        return false;
+    for (int i = 0; i < depth; i++)
+        if (way[i].st_dev == way[depth].st_dev && way[i].st_ino == way[depth].st_ino)
+            return true;
+    return false;
+}
+
+// Links are followed, as the owner of the folder made them, but not round a circle.
+static void walk(model_folder *list, const char *path, bool wants_loras, struct stat way[MAX_DEPTH],
+                 int depth, pumice_error *err) {
+    DIR *folder = is_on_way(path, way, depth) ? NULL : opendir(path);
     if (!folder && depth == 0)
         refuse(err, "cannot read the folder %s: %s", path, strerror(errno));
     for (struct dirent *entry; folder && !failed(err) && (entry = readdir(folder));) {
@@ -95,7 +121,7 @@ static void walk(model_folder *list, const char *path, bool wants_loras, int dep
         if (is_nested ? !wants_loras && holds_one_model(below.text) : has_model_extension(name))
             add_path(list, below.text, err);
         else if (is_nested && depth + 1 < MAX_DEPTH)
-            walk(list, below.text, wants_loras, depth + 1, err);
+            walk(list, below.text, wants_loras, way, depth + 1, err);
     }
     if (folder)
         closedir(folder);
@@ -109,7 +135,7 @@ static void list_paths(model_folder *list, const char *path, bool wants_loras, p
     if (!wants_loras && holds_one_model(path))
         add_path(list, path, err);
     else
-        walk(list, path, wants_loras, 0, err);
+        walk(list, path, wants_loras, (struct stat[MAX_DEPTH]){{0}}, 0, err);
     if (list->count)
         qsort(list->files, list->count, sizeof *list->files, by_path);
 }

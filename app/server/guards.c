@@ -10,12 +10,10 @@
 #include "transfer.h"
 
 struct guards {
-    byte_list keys; // separated by KEY_SEPARATORS; empty if none is needed
+    byte_list keys; // each ends with a zero; empty if none is needed
     bool is_on_loopback;
     char machine[256]; // its name
 };
-
-static const char KEY_SEPARATORS[] = ", \t\n";
 
 static bool is_loopback(const char *name) {
     uint8_t address[16];
@@ -32,13 +30,21 @@ static bool is_address(const char *name) {
 }
 
 // An empty key is a script's unset variable, which must not leave the server open.
-static void add_keys(struct guards *g, const char *keys, const char *source, pumice_error *err) {
-    if (keys && !keys[strspn(keys, KEY_SEPARATORS)])
-        refuse(err, "%s gives no key", source);
-    if (keys)
-        bytes_print(&g->keys, "%s,", keys);
+static void add_keys(struct guards *g, const char *keys, bool is_file, pumice_error *err) {
+    static const char blanks[] = " \t\r\n";
+    size_t before = g->keys.size;
+    for (const char *key = keys, *next; key && *(key += strspn(key, blanks)); key = next) {
+        size_t length = strcspn(key, is_file ? "\n" : ",\n");
+        next = key + length + (key[length] != '\0');
+        while (length > 0 && strchr(blanks, key[length - 1]))
+            length--;
+        if (length > 0 && !(is_file && *key == '#'))
+            bytes_print(&g->keys, "%.*s%c", (int)length, key, '\0');
+    }
     if (g->keys.has_failed)
         refuse(err, "out of memory");
+    if (keys && g->keys.size == before)
+        refuse(err, "%s gives no key", is_file ? "--api-key-file" : "--api-key");
 }
 
 void guards_create(server *s, pumice_error *err) {
@@ -47,8 +53,8 @@ void guards_create(server *s, pumice_error *err) {
     if (!g)
         return;
     char *listed = flags->key_file ? read_text_file(flags->key_file, 1 << 16, err) : NULL;
-    add_keys(g, flags->keys ? flags->keys : environment_value("LLAMA_API_KEY"), "--api-key", err);
-    add_keys(g, listed, "--api-key-file", err);
+    add_keys(g, flags->keys ? flags->keys : environment_value("LLAMA_API_KEY"), false, err);
+    add_keys(g, listed, true, err);
     free(listed);
     g->is_on_loopback = is_loopback(flags->host);
     gethostname(g->machine, sizeof g->machine - 1);
@@ -104,9 +110,9 @@ static bool is_own_origin(const char *origin, const char *host) {
 static bool is_key(const struct guards *g, const char *guess) {
     size_t guessed = guess ? strlen(guess) : 0;
     bool is_known = false;
-    const char *key = g->keys.bytes;
-    for (size_t length; guessed && *(key += strspn(key, KEY_SEPARATORS)); key += length) {
-        length = strcspn(key, KEY_SEPARATORS);
+    for (size_t at = 0, length; guessed && at < g->keys.size; at += length + 1) {
+        const char *key = g->keys.bytes + at;
+        length = strlen(key);
         volatile size_t difference = length ^ guessed;
         for (size_t i = 0; i < guessed; i++)
             difference |= (uint8_t)(guess[i] ^ key[i % length]);

@@ -13,8 +13,25 @@
 // Previews cost a little, so jobs have them only while some client asks for them.
 static _Atomic double previews_wanted_until;
 
+// Each of these may be empty, or say the same as the first pass.
+static void refuse_other_passes(field body) {
+    static const char *const names[][2] = {
+        {"refiner_checkpoint", "model"},           {"hr_checkpoint_name", "model"},
+        {"hr_sampler_name", "sampler_name"},       {"hr_scheduler", "scheduler"},
+        {"hr_negative_prompt", "negative_prompt"}, {"hr_prompt", "prompt"}};
+    size_t count = flag_of(member(body, "enable_hr"), false) ? COUNT(names) : 1;
+    for (size_t i = 0; i < count; i++) {
+        field own = member(body, names[i][0]);
+        const char *text = text_of(own, PUMICE_MAX_PROMPT_BYTES, "");
+        if (*text && !is_among(text, "None none Automatic") && strncmp(text, "Use same ", 9) != 0 &&
+            !json_equal(own.value, member(body, names[i][1]).value))
+            refuse_field(own, "is not built: all passes have the same %s", names[i][1]);
+    }
+}
+
 // What would change the picture is refused rather than dropped.
 static void refuse_unbuilt(field body) {
+    refuse_other_passes(body);
     if (flag_of(member(body, "restore_faces"), false))
         refuse_field(member(body, "restore_faces"), "is not built");
     if (real_of(member(body, "subseed_strength"), 0, 1, 0) != 0)

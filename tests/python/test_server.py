@@ -82,6 +82,8 @@ def test_a_bad_start_names_its_cause(server, tmp_path):
     assert "cannot read the folder" in refusal_at_start("--models-dir", tmp_path / "absent")
     assert "absent.gguf" in refusal_at_start("-m", tmp_path / "absent.gguf")
     assert "gives no key" in refusal_at_start(*SAMPLE, "--api-key", "")
+    (tmp_path / "keys").write_text("# none yet\n")
+    assert "gives no key" in refusal_at_start(*SAMPLE, "--api-key-file", tmp_path / "keys")
     assert "bogus" in refusal_at_start(*SAMPLE, "--sampling-method", "bogus")
     assert "need a picture model" in refusal_at_start("--vae", ROOT / "sample/vae.safetensors")
     assert "not built yet" in refusal_at_start(*SAMPLE, "--ssl-key-file", "key.pem")
@@ -144,6 +146,21 @@ def test_a_folder_of_models(tmp_path, small_files, talker):
             assert (answer.status, answer.json["error"]["param"]) == (status, "model")
 
 
+def test_a_folder_as_downloads_leave_it(tmp_path, talker):
+    (tmp_path / "repository").mkdir()
+    for name in ("repository/a-Q4_0.gguf", "repository/a-Q8_0.gguf", "caf\udce9.gguf", '狐 ".gguf'):
+        (tmp_path / name).symlink_to(talker)
+    for folder in (tmp_path, tmp_path / "repository"):
+        (folder / "config.json").write_text("{}")
+        (folder / "up").symlink_to(tmp_path)
+    with serving(tmp_path, "-t", 1) as server:
+        names = [model["id"] for model in server.get("/v1/models")["data"]]
+        assert names == ["caf?", "a-Q4_0", "a-Q8_0", '狐 "']
+        for asked, name in [*zip(names, names, strict=True), ("a-Q8_0.gguf", "a-Q8_0")]:
+            body = {"model": asked, "prompt": "a", "max_tokens": 1}
+            assert server.post("/v1/completions", body)["model"] == name
+
+
 @pytest.mark.slow
 def test_a_folder_with_checkpoints_pipelines_and_several_encoders(tmp_path):
     from oracles import flux1, stable_diffusion
@@ -181,11 +198,12 @@ def test_without_flags_it_serves_the_sets_that_were_pulled(tmp_path, small_files
 
 
 def test_keys(tmp_path):
-    (tmp_path / "keys").write_bytes("\ufeffthird\r\n\r\nfourth\r\n".encode())
-    with serving(*SAMPLE, "--api-key", "first,second", "--api-key-file", tmp_path / "keys") as s:
-        for key in ("first", "second", "third", "fourth"):
+    (tmp_path / "keys").write_bytes("\ufeff# old\r\nthird \r\n\r\nfourth, in words\r\n".encode())
+    given = "first, second,,a phrase"
+    with serving(*SAMPLE, "--api-key", given, "--api-key-file", tmp_path / "keys") as s:
+        for key in ("first", "second", "a phrase", "third", "fourth, in words"):
             assert s.ask("GET", "/metrics", None, {"X-Api-Key": key}).status == 200
-        for key in ("", "firs", "firstfirst", "first,second", "FIRST"):
+        for key in ("", "firs", "firstfirst", given, "FIRST", "a", "fourth", "#", "old", "# old"):
             assert s.ask("GET", "/metrics", None, {"Authorization": f"Bearer {key}"}).status == 401
         statuses = {
             path: s.ask("GET", path).status for path in ("/", "/health", "/v1/models", "/a")
@@ -274,6 +292,8 @@ BAD_FIELDS = [
     (TXT2IMG, {"cfg_scale": "high"}, "cfg_scale"),
     (TXT2IMG, {"sampler_name": "UniPC"}, "sampler_name"),
     (TXT2IMG, {"tiling": True}, "tiling"),
+    (TXT2IMG, {"refiner_checkpoint": "other"}, "refiner_checkpoint"),
+    (TXT2IMG, {"enable_hr": True, "hr_sampler_name": "", "hr_prompt": "b"}, "hr_prompt"),
     (TXT2IMG, {"restore_faces": True}, "restore_faces"),
     (TXT2IMG, {"alwayson_scripts": {"cn": {"args": [{"image": ""}]}}}, "alwayson_scripts.cn"),
     (TXT2IMG, {"extra_images": [PICTURE]}, "extra_images[0]"),
