@@ -63,6 +63,36 @@ static void each_mask_takes_its_feature_away(void **state) {
     assert_int_equal(counts_without("mailbox").launches, usual.launches - 3);
 }
 
+static int usable_kernels(const char *mask, const char *part_of_name) {
+    fail_call(0, 0);
+    error err = {0};
+    device *dev = open_test_device(mask, &err);
+    assert_no_error(&err);
+    int count = 0;
+    bool is_usable;
+    const kernel *k;
+    for (size_t i = 0; (k = dev->backend->kernel_at(dev, i, &is_usable)); i++)
+        count += is_usable && strstr(k->name, part_of_name);
+    finish(dev);
+    return count;
+}
+
+static void each_mask_takes_its_kernels_away(void **state) {
+    (void)state;
+    static const struct {
+        const char *mask, *gone, *kept;
+    } cases[] = {{"hopper", "hopper", "_mma"},
+                 {"hopper", "wgmma", "_mma"},
+                 {"clusters", "wgmma", "hopper"},
+                 {"fp8", "fp8", "wgmma_i8"}};
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        assert_true(usable_kernels(NULL, cases[i].gone) > 0);
+        assert_int_equal(usable_kernels(cases[i].mask, cases[i].gone), 0);
+        assert_int_equal(usable_kernels(cases[i].mask, cases[i].kept),
+                         usable_kernels(NULL, cases[i].kept));
+    }
+}
+
 // Returns whether the fault came to pass.
 static bool survives(int number, int result, bool has_fetches) {
     fail_call(number, result);
@@ -164,6 +194,7 @@ static void it_must_be_named(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_mask_takes_its_feature_away),
+        cmocka_unit_test(each_mask_takes_its_kernels_away),
         cmocka_unit_test(every_call_may_fail),
         cmocka_unit_test(a_kernel_that_does_not_load_is_refused),
         cmocka_unit_test(a_plan_may_fill_the_room_under_a_cap),

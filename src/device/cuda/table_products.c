@@ -17,17 +17,19 @@
       .term_operand = TYPE_BF16},                                                                  \
      CAN_CUBLAS | (features), launch_cublas_product, .accepts = suits_cublas}
 
+#define FOR_WGMMA(type) (CAN_HOPPER | CAN_CLUSTER | ((type) == TYPE_F8_E4M3 ? CAN_FP8 : 0))
+
 // The tiles that every type has.
 #define WGMMA(name, op, type, test, test_of_one)                                                   \
-    KERNEL(name, op, type, CAN_HOPPER, wgmma, test, 0, 0),                                         \
-    TILE  (name, op, type, CAN_HOPPER, wgmma, test, 128, 256),                                     \
-    TILE  (name, op, type, CAN_HOPPER, wgmma, test_of_one, 128, 224),                              \
-    TILE  (name, op, type, CAN_HOPPER, wgmma, test, 128, 192),                                     \
-    TILE  (name, op, type, CAN_HOPPER, wgmma, test, 128, 128)
+    KERNEL(name, op, type, FOR_WGMMA(type), wgmma, test, 0, 0),                                    \
+    TILE  (name, op, type, FOR_WGMMA(type), wgmma, test, 128, 256),                                \
+    TILE  (name, op, type, FOR_WGMMA(type), wgmma, test_of_one, 128, 224),                         \
+    TILE  (name, op, type, FOR_WGMMA(type), wgmma, test, 128, 192),                                \
+    TILE  (name, op, type, FOR_WGMMA(type), wgmma, test, 128, 128)
 #define WGMMA_BF16(name, op)                                                                       \
     WGMMA (name, op, TYPE_BF16, has_unit_stride, is_ungated),                                      \
-    TILE  (name, op, TYPE_BF16, CAN_HOPPER, wgmma, has_unit_stride, 256, 128),                     \
-    TILE  (name, op, TYPE_BF16, CAN_HOPPER, wgmma, has_unit_stride, 128, 64)
+    TILE  (name, op, TYPE_BF16, FOR_WGMMA(TYPE_BF16), wgmma, has_unit_stride, 256, 128),           \
+    TILE  (name, op, TYPE_BF16, FOR_WGMMA(TYPE_BF16), wgmma, has_unit_stride, 128, 64)
 #define MMA_BF16(name, op)                                                                         \
     KERNEL(name, op, TYPE_BF16, 0, mma, NULL, 0, 0),                                               \
     TILE  (name, op, TYPE_BF16, 0, mma, NULL, 128, 128),                                           \
@@ -56,11 +58,11 @@ static bool fits_bytes_ungated(const abilities *a, const step *s) {
 
 const cuda_kernel cuda_product_kernels[] = {
     WGMMA     ("product_wgmma_fp8",      OP_PRODUCT, TYPE_F8_E4M3, fits_bytes, fits_bytes_ungated),
-    CUBLAS    ("product_wgmma_fp8",      TYPE_F8_E4M3, CAN_HOPPER),
+    CUBLAS    ("product_wgmma_fp8",      TYPE_F8_E4M3, FOR_WGMMA(TYPE_F8_E4M3)),
     WGMMA     ("product_wgmma_i8",       OP_PRODUCT, TYPE_I8,      fits_bytes, fits_bytes_ungated),
     KERNEL    ("product_mma_i8",         OP_PRODUCT, TYPE_I8, 0, mma, fits_bytes, 128, 128),
     WGMMA_BF16("product_wgmma_bf16",     OP_PRODUCT),
-    CUBLAS    ("product_wgmma_bf16",     TYPE_BF16, CAN_HOPPER),
+    CUBLAS    ("product_wgmma_bf16",     TYPE_BF16, FOR_WGMMA(TYPE_BF16)),
     MMA_BF16  ("product_mma_bf16",       OP_PRODUCT),
     CUBLAS    ("product_mma_bf16",       TYPE_BF16, 0),
     KERNEL    ("product_plain",          OP_PRODUCT, TYPE_BF16, 0, plain, NULL, 0, 0),
