@@ -221,3 +221,20 @@ def test_ctrl_c_leaves_whole_pictures_and_no_process():
     assert all(pumice.load(path).size == (64, 64) for path in Path("prompts").iterdir())
     _, alive = psutil.wait_procs(family, timeout=30)
     assert [process for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
+
+
+@pytest.mark.slow
+def test_it_joins_a_running_cluster(monkeypatch):
+    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # keeps the batch on loopback too
+    head = """if True:
+        import sys
+        from pumice.batch.cluster import connect
+        connect(None)
+        import ray
+        print(ray.get_runtime_context().gcs_address, flush=True)
+        sys.stdin.read()"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    write_prompts([1, 2])
+    with subprocess.Popen([sys.executable, "-c", head], **pipes) as cluster:
+        result = run(*BATCH, "--address", cluster.stdout.readline().strip())
+    assert (result.returncode, saved(result.stderr)) == (0, ["00001.png", "00002.png"]), result

@@ -108,6 +108,7 @@ def draw(jobs: list[Job], model: dict[str, Any], arguments: argparse.Namespace) 
     from .workers import Pool  # which imports Ray
 
     seats = find_seats(arguments.backend, is_local=not address)[: len(jobs)]
+    log.info("waiting for %s", ", ".join(map(str, seats)))
     saved = 0
     for job, outcome in Pool(seats, model, jobs).results():
         if isinstance(outcome, str):

@@ -89,7 +89,10 @@ def find_seats(backends: list[str] | None, is_local: bool) -> list[Seat]:
             survey.options(**on_node(node["NodeID"], min(count, 1))).remote()
             for node, count in zip(nodes, counts, strict=True)
         ]
-        chosen = list(map(backends_of, ray.get(answers), counts))
+        try:
+            chosen = list(map(backends_of, ray.get(answers), counts))
+        except ray.exceptions.RayError as problem:
+            raise pumice.Error(f"a node cannot run pumice: {problem}") from None
     seats = [
         Seat(node["NodeID"], node["NodeManagerAddress"], name, int(name != "cpu" and i < count))
         for node, count, names in zip(nodes, counts, chosen, strict=True)
