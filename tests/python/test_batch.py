@@ -32,8 +32,9 @@ BATCH += ["-W", "64", "-H", "64", "--steps", "2"]
 
 
 @pytest.fixture(autouse=True)
-def in_empty_folder(tmp_path, monkeypatch):
+def in_empty_folder(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("home")))  # where Ray keeps a token
     for name, value in ENVIRONMENT.items():
         monkeypatch.setenv(name, value)
 
