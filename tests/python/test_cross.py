@@ -24,7 +24,7 @@ TOOLS = (ROOT / ".tools/cross").resolve()
 # No code page of Windows but UTF-8 has all of these.
 ODD = "größe Ж 模型 🦊"
 PROMPT = "a fox at night"
-SMALL = ("--model", "sample", "-W", 64, "-H", 64, "--steps", 2)
+SMALL = ("--model", "sample", "-W", 32, "-H", 32, "--steps", 1)
 
 
 @dataclass
@@ -72,7 +72,9 @@ def target(request, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("VK_DRIVER_FILES", os.devnull)
         if name == "aarch64":
-            yield Target(name, ["qemu-aarch64", "-cpu", "max", "-L", TOOLS / name], prefix)
+            yield Target(
+                name, ["qemu-aarch64", "-cpu", "max,pauth=off", "-L", TOOLS / name], prefix
+            )
         else:
             enter_wine(patch)
             yield Target(name, ["wine"], prefix)
@@ -103,7 +105,7 @@ def test_it_draws_through_a_software_gpu(target, check):
     if target.name != "windows" or not os.environ.get("DISPLAY"):
         pytest.skip("only Wine reaches this machine's Vulkan, and only with a display")
     lavapipe = (ROOT / "scripts/on-lavapipe.sh", "env", "-u", "VK_INSTANCE_LAYERS")
-    flags = (*SMALL, "-p", PROMPT)
+    flags = ("--model", "sample", "-W", 64, "-H", 64, "--steps", 2, "-p", PROMPT)
     succeed(*lavapipe, *target.command, "image", *flags, "--backend", "vulkan0", "--tier", "plain")
     check(read_picture("output.png"), draw(*flags, device=F32_CPU))
 
@@ -113,7 +115,7 @@ def test_a_picture_replaces_another_and_keeps_its_prompt(target, extension):
     path = Path(f"{ODD}.{extension}")
     path.write_text("older")
     target.succeed("image", *SMALL, "-p", f"a fox {ODD}", "-o", path)
-    assert Image.open(path).size == (64, 64)
+    assert Image.open(path).size == (32, 32)
     assert ODD in target.succeed("image", "-M", "metadata", "--image", path)
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from programs import BUILD, draw, pumice, read_picture, succeed
+from programs import BUILD, draw, pumice, read_picture, run, succeed
 
 ROOT = Path(__file__).parents[2]
 PROMPT = "a fox at night"
@@ -85,6 +85,18 @@ def test_it_depends_on_what_it_links_and_on_no_driver(deb, prefix, libraries):
     assert not re.search("cuda|cublas|nvidia|vulkan", " ".join(depends))
     assert "libvulkan1" in succeed("dpkg-deb", "-f", deb, "Recommends")
     assert not list(prefix.rglob("libpumice-cuda*"))
+
+
+def test_the_cuda_module_is_a_package_of_its_own_that_the_program_finds(packages, deb, tmp_path):
+    if not (BUILD / "libpumice-cuda.so").exists():
+        pytest.skip("the build found no CUDA toolkit")
+    (module,) = packages.glob("pumice-cuda_*.deb")
+    assert succeed("dpkg-deb", "-f", module, "Depends").startswith("pumice (= ")
+    for path in (deb, module):
+        succeed("dpkg-deb", "--extract", path, tmp_path)
+    # Whether there is a driver or not, the loader says that it has mapped the module.
+    log = run(tmp_path / "usr/bin/pumice", "devices", env=os.environ | {"LD_DEBUG": "files"}).stderr
+    assert re.search(rf"needed by {tmp_path}/usr/\S+/pumice/libpumice-cuda\.so", log)
 
 
 def test_it_carries_every_licence_in_the_sources(prefix):
