@@ -43,8 +43,9 @@ const option_row server_idle_rows[] = {
      "The server is always so", IDLE(KIND_SWITCH)},
     {"--slots --no-slots --props -no-kvu --no-kv-unified --cache-idle-slots --no-cache-idle-slots",
      NULL, "Chats have no slots of a fixed size", IDLE(KIND_SWITCH)},
-    {"--cache-reuse -sps --slot-prompt-similarity --models-max --sleep-idle-seconds", "X",
-     "The server decides what it keeps", IDLE(KIND_REAL)},
+    {"--cache-reuse -sps --slot-prompt-similarity --models-max --sleep-idle-seconds -dt "
+     "--defrag-thold",
+     "X", "The server decides what it keeps", IDLE(KIND_REAL)},
     {"--threads-http", "N", "Each connection has a thread", IDLE(KIND_INTEGER)},
     {0},
 };

@@ -61,15 +61,19 @@ void set_usual_model(server *s, served_model *model) {
     s->models->usual[model->is_language_model] = model;
 }
 
+static bool is_at_or_below(const char *path, const char *place) {
+    size_t length = place ? strlen(place) : 0;
+    return length > 0 && strncmp(path, place, length) == 0 &&
+           (!path[length] || path[length] == '/' || place[length - 1] == '/');
+}
+
 bool uses_file(const served_model *m, const char *path) {
     pumice_model_options files =
         m->lacks_files && !m->drawer ? (pumice_model_options){0} : m->flags.files;
-    for (int i = 0; i <= SET_FILES; i++) {
-        const char *own = i < SET_FILES ? *role_in_set(&files, i) : m->path;
-        if (own && strncmp(path, own, strlen(own)) == 0)
+    for (int i = 0; i < SET_FILES; i++)
+        if (is_at_or_below(path, *role_in_set(&files, i)))
             return true;
-    }
-    return files.clip_g && strcmp(path, files.clip_g) == 0;
+    return is_at_or_below(path, m->path) || is_at_or_below(path, files.clip_g);
 }
 
 // It starts with the server's flags, or with those of them that name no file.

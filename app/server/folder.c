@@ -110,7 +110,8 @@ static void walk(model_folder *list, const char *path, bool wants_loras, struct 
                  int depth, pumice_error *err) {
     DIR *folder = is_on_way(path, way, depth) ? NULL : opendir(path);
     if (!folder && depth == 0)
-        refuse(err, "cannot read the folder %s: %s", path, strerror(errno));
+        refuse(err, "cannot read the folder %s: %s; a single model comes after -m", path,
+               strerror(errno));
     for (struct dirent *entry; folder && !failed(err) && (entry = readdir(folder));) {
         const char *name = entry->d_name, *part = part_number(name);
         file_path below = make_path(err, "%s/%s", path, name);

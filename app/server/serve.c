@@ -46,6 +46,13 @@ static void complete_flags(settings *chosen, pumice_error *err) {
         refuse(err, "%s and --models-dir both name the folder; give one", chosen->operand);
     if (chosen->operand)
         chosen->serve.folder = chosen->operand;
+    const pumice_image_request *r = &chosen->request;
+    if (r->batch_count > MAX_PICTURES)
+        refuse(err,
+               "-b asks for %d pictures a request, and the limit is %d; chats take --batch-size",
+               r->batch_count, MAX_PICTURES);
+    if (r->width > MAX_SIDE || r->height > MAX_SIDE)
+        refuse(err, "the server's pictures have at most %d pixels a side", MAX_SIDE);
     if (chosen->serve.page_file && !path_exists(chosen->serve.page_file))
         refuse(err, "there is no page %s", chosen->serve.page_file);
     // Without a seed in the request or at launch, each picture gets a fresh one.

@@ -84,6 +84,9 @@ def test_a_bad_start_names_its_cause(server, tmp_path):
     assert "gives no key" in refusal_at_start(*SAMPLE, "--api-key", "")
     (tmp_path / "keys").write_text("# none yet\n")
     assert "gives no key" in refusal_at_start(*SAMPLE, "--api-key-file", tmp_path / "keys")
+    assert "--batch-size" in refusal_at_start(*SAMPLE, "-b", 512)
+    assert "4096 pixels" in refusal_at_start(*SAMPLE, "-H", 4097)
+    assert "after -m" in refusal_at_start(ROOT / "sample/diffusion.gguf")
     assert "bogus" in refusal_at_start(*SAMPLE, "--sampling-method", "bogus")
     assert "need a picture model" in refusal_at_start("--vae", ROOT / "sample/vae.safetensors")
     assert "not built yet" in refusal_at_start(*SAMPLE, "--ssl-key-file", "key.pem")
@@ -103,6 +106,7 @@ def test_the_program_acts_on_its_name(tmp_path, talker):
         first, _ = server.post(TXT2IMG)["images"]
         assert np.array_equal(pixels(first), pixels((tmp_path / "a.png").read_bytes()))
     pasted = "-dev none -b 2048 -n 5 -c 64 -ngl 99 -fa on --jinja -np 2 --no-mmap --metrics".split()
+    pasted += ["--defrag-thold", 0.1]
     for command in ([tmp_path / "llama-server"], [BUILD / "pumice", "serve"]):
         with serving("-m", talker, "-a", "my/model", *pasted, command=command) as server:
             assert server.get("/v1/models/my/model")["kind"] == "language"
@@ -159,6 +163,15 @@ def test_a_folder_as_downloads_leave_it(tmp_path, talker):
         for asked, name in [*zip(names, names, strict=True), ("a-Q8_0.gguf", "a-Q8_0")]:
             body = {"model": asked, "prompt": "a", "max_tokens": 1}
             assert server.post("/v1/completions", body)["model"] == name
+
+
+def test_a_name_that_begins_with_another_is_its_own_model(tmp_path, talker):
+    for name in ("a", "a-chat"):
+        (tmp_path / name).symlink_to(talker)
+    with serving("-m", tmp_path / "a", "-m", tmp_path / "a-chat", "-t", 1) as server:
+        server.post("/v1/completions", {"model": "a-chat", "prompt": "a", "max_tokens": 2})
+        loaded = until(lambda: server.get("/pumice/v1/status")["loaded"], "the census")
+        assert [entry["model"] for entry in loaded] == ["a-chat"]
 
 
 @pytest.mark.slow
