@@ -9,6 +9,7 @@
 #define TEXT(member) STORED(KIND_TEXT, member)
 #define PATH(member) STORED(KIND_PATH, member)
 #define REAL(member) STORED(KIND_REAL, member)
+#define FRACTION(member) STORED(KIND_REAL, member), .lowest = 0, .highest = 1
 #define INTEGER(member, low, high) STORED(KIND_INTEGER, member), .lowest = (low), .highest = (high)
 #define IDLE(how) .kind = (how), .effect = EFFECT_IDLE, .lowest = INT_MIN, .highest = INT_MAX
 #define UNBUILT .kind = KIND_TEXT, .effect = EFFECT_UNBUILT

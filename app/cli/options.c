@@ -315,6 +315,10 @@ static void store(const option_row *row, const char *flag, const char *value, vo
         break;
     case KIND_REAL:
         *(float *)field = read_real(flag, value, err);
+        if (row->highest &&
+            (*(float *)field < (float)row->lowest || *(float *)field > (float)row->highest))
+            refuse(err, "%s takes a number of %d to %d, not %.80s", flag, row->lowest, row->highest,
+                   value);
         break;
     case KIND_SIGMAS:
         read_sigmas(flag, value, field, err);

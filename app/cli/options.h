@@ -151,7 +151,7 @@ typedef struct {
     option_kind kind;
     option_effect effect;
     size_t field;                       // offset in settings; 0 for none
-    int lowest, highest;                // of an integer
+    int lowest, highest;                // of an integer, or of a real unless both are 0
     const char *(*names)(size_t index); // the values that the library knows, for the help
     const char *choices;                // the only values allowed, separated by spaces
     const char *neutral; // a number, or words separated by spaces, that ask for nothing

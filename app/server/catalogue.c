@@ -284,13 +284,27 @@ static pumice_image_model *open_drawer(const server *s, served_model *m, pumice_
     return NULL;
 }
 
+// Likewise for flags that would fail every chat.
+static pumice_language_model *open_talker(const server *s, served_model *m, pumice_error *err) {
+    pumice_language_options options = m->flags.language;
+    options.chat_template = s->chat.chat_template;
+    pumice_language_model *model = open_chosen_model(&m->flags, options, err);
+    for (int i = 0; model && i < m->flags.chat.biases.count; i++)
+        pumice_token_text(model, s->chat.biases[i].token, &(size_t){0}, err);
+    pumice_reply_request trial = {.prompt = "", .schema = s->chat.schema};
+    if (model && trial.schema)
+        pumice_prompt_free(pumice_prompt_create(model, &trial, err));
+    if (!failed(err))
+        return model;
+    pumice_language_model_close(model);
+    return NULL;
+}
+
 void open_served_model(server *s, served_model *m, pumice_error *err) {
     if (failed(err) || m->drawer || m->talker)
         return;
-    pumice_language_options options = m->flags.language;
-    options.chat_template = s->chat.chat_template;
     if (m->is_language_model)
-        m->talker = open_chosen_model(&m->flags, options, err);
+        m->talker = open_talker(s, m, err);
     else
         m->drawer = open_drawer(s, m, err);
 }

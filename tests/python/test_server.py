@@ -76,7 +76,10 @@ def test_it_listens_on_the_loopback_only(server):
     assert server.get("/health") == {"status": "ok"}
 
 
-def test_a_bad_start_names_its_cause(server, tmp_path):
+def test_a_bad_start_names_its_cause(server, tmp_path, talker):
+    assert "--top-p" in refusal_at_start("-m", talker, "--top-p", 95)
+    assert "99999" in refusal_at_start("-m", talker, "-l", "99999+1")
+    assert "the schema" in refusal_at_start("-m", talker, "-j", "{")
     assert "already in use" in refusal_at_start(*SAMPLE, "--port", server.port)
     assert "holds no model" in refusal_at_start(tmp_path)
     assert "cannot read the folder" in refusal_at_start("--models-dir", tmp_path / "absent")
@@ -106,7 +109,7 @@ def test_the_program_acts_on_its_name(tmp_path, talker):
         first, _ = server.post(TXT2IMG)["images"]
         assert np.array_equal(pixels(first), pixels((tmp_path / "a.png").read_bytes()))
     pasted = "-dev none -b 2048 -n 5 -c 64 -ngl 99 -fa on --jinja -np 2 --no-mmap --metrics".split()
-    pasted += ["--defrag-thold", 0.1]
+    pasted += ["--defrag-thold", 0.1, "--top-p", 1, "-l", "1+1", "-j", "{}"]
     for command in ([tmp_path / "llama-server"], [BUILD / "pumice", "serve"]):
         with serving("-m", talker, "-a", "my/model", *pasted, command=command) as server:
             assert server.get("/v1/models/my/model")["kind"] == "language"
