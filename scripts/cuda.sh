@@ -102,9 +102,16 @@ stage_racecheck() {
     for_each_family sanitize_family racecheck
 }
 
+# check_models NAME FILES...
+check_models() {
+    limit=$((4 * limit)) shows='passed' attempt "$1" "$python" -m pytest -q --tb=line \
+        -n $((jobs < 8 ? jobs : 8)) -k "[cuda or -cuda" "${@:2}"
+}
+
 stage_models() {
-    limit=$((4 * limit)) shows='passed' attempt models \
-        "$python" -m pytest -q --tb=line -n "$((jobs < 8 ? jobs : 8))" tests/python -k "[cuda or -cuda"
+    local files
+    mapfile -t files < <(grep -lE '[( ]device[,)]' tests/python/test_*.py)
+    check_models "models on $PUMICE_TEST_DEVICES" "${files[@]}"
 }
 
 stage_kernel_times() {
@@ -191,7 +198,9 @@ stage_emulated() (
     PUMICE_CUDA_CARD=86 PUMICE_CUDA_MULTIPROCESSORS=132 PUMICE_CUDA_ORDER=1 \
         for_each_family check_family --brief
     stage_plans
-    stage_models
+    PUMICE_TEST_ALL_CASES=1 check_models "language models" tests/python/test_language_{logits,caches}.py
+    # CUDA ignores a tier of Vulkan's, but the name picks that tier's sample of the cases.
+    PUMICE_TEST_DEVICES=cuda:plain stage_models
 )
 
 : "${1:?usage: scripts/cuda.sh STAGE...}"

@@ -26,6 +26,7 @@ if [[ $goal == test* ]]; then
     conda_vulkan+=(libvulkan-loader mesa-lavapipe vulkan-validation-layers)
     debian_without_conda+=(mesa-vulkan-drivers vulkan-validationlayers spirv-tools python3-venv)
     debian+=(dpkg-dev file fish mandoc zsh) # for the packages
+    debian+=(g++) # for nvcc and the emulator of CUDA
 elif [[ $goal == cross ]]; then
     debian+=(gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user wine wine64 autoconf automake
         autopoint dpkg-dev libtool make xauth xvfb)

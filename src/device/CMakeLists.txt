@@ -1,4 +1,6 @@
 pumice_layer(device USES weights)
+find_package(Threads REQUIRED)
+target_link_libraries(pumice_device PRIVATE ${CMAKE_DL_LIBS} Threads::Threads)
 include(cpu/cpu.cmake)
 if(PUMICE_VULKAN)
     include(vulkan/vulkan.cmake)

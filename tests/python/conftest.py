@@ -1,6 +1,7 @@
 """Fixtures for the tests of models.
 
-PUMICE_TEST_DEVICES lists BACKEND[:TIER[:MASK[:PRECISION]]] entries.
+PUMICE_TEST_DEVICES lists BACKEND[:TIER[:MASK[:PRECISION]]] entries. PUMICE_TEST_ALL_CASES=1 gives a
+software GPU every case, not a sample.
 """
 
 import ctypes

@@ -69,6 +69,8 @@ class Device:
 
     def skip_if_software_unless(self, is_in_sample, on_dot=False):
         """`dot` only adds 8-bit products to `plain`, so it has a shorter sample of its own."""
+        if os.environ.get("PUMICE_TEST_ALL_CASES"):
+            return
         if self.is_software_gpu and not (on_dot if self.tier == "dot" else is_in_sample):
             pytest.skip("a software GPU takes seconds to start, so it runs a sample of the cases")
 

@@ -8,6 +8,7 @@ file(MAKE_DIRECTORY "${cuda_generated}")
 # Code for sm_80 runs on all of 8.x. Later cards than Hopper compile the PTX when they first meet it.
 set(PUMICE_CUDA_CODE "arch=compute_80,code=sm_80;arch=compute_90,code=[sm_90,compute_90]"
     CACHE STRING "What nvcc generates from the kernels that every card runs")
+set(PUMICE_NVCC_FLAGS "" CACHE STRING "More flags for nvcc")
 
 file(GLOB kernel_sources CONFIGURE_DEPENDS "${cuda_folder}/kernels/*.cu")
 foreach(source ${kernel_sources})
@@ -20,7 +21,7 @@ foreach(source ${kernel_sources})
     set(fatbin "${cuda_generated}/${name}.fatbin")
     add_custom_command(OUTPUT "${fatbin}" DEPENDS "${source}" DEPFILE "${fatbin}.d"
         COMMAND "${CUDAToolkit_NVCC_EXECUTABLE}" -fatbin -std=c++17 ${code} -lineinfo
-                $<$<BOOL:${PUMICE_WERROR}>:--Werror=all-warnings>
+                ${PUMICE_NVCC_FLAGS} $<$<BOOL:${PUMICE_WERROR}>:--Werror=all-warnings>
                 "-I${PROJECT_SOURCE_DIR}/src" "-I${cuda_folder}" -MD -MF "${fatbin}.d"
                 "${source}" -o "${fatbin}"
         COMMENT "Compiling the kernels of ${name}.cu" COMMAND_EXPAND_LISTS VERBATIM)
