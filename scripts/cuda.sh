@@ -195,8 +195,8 @@ stage_emulated() (
     attempt test_device_cuda "$build/test_device_cuda"
     stage_runtime
     stage_kernels
-    PUMICE_CUDA_CARD=86 PUMICE_CUDA_MULTIPROCESSORS=132 PUMICE_CUDA_ORDER=1 \
-        for_each_family check_family --brief
+    PUMICE_CUDA_MULTIPROCESSORS=132 PUMICE_CUDA_ORDER=1 for_each_family check_family --brief
+    PUMICE_CUDA_CARD=86 PUMICE_CUDA_MULTIPROCESSORS=28 for_each_family check_family --brief
     stage_plans
     PUMICE_TEST_ALL_CASES=1 check_models "language models" tests/python/test_language_{logits,caches}.py
     # CUDA ignores a tier of Vulkan's, but the name picks that tier's sample of the cases.

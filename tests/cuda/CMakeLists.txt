@@ -25,7 +25,7 @@ foreach(source ${kernel_sources})
     add_library(emulated_${name} MODULE "${source}")
     set_target_properties(emulated_${name} PROPERTIES PREFIX "" CXX_VISIBILITY_PRESET hidden)
     target_compile_options(emulated_${name} PRIVATE -xc++ -O1 -fpermissive -fno-strict-aliasing
-        -fwrapv -fno-exceptions -Wno-unknown-pragmas -Wno-sign-compare -Wno-maybe-uninitialized
+        -fno-exceptions -Wno-unknown-pragmas -Wno-sign-compare -Wno-maybe-uninitialized
         -fsanitize=thread,alignment -fno-sanitize-recover=alignment
         --param=tsan-instrument-func-entry-exit=0)
     target_link_libraries(emulated_${name} PRIVATE cuda_stand_in)

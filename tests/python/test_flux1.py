@@ -347,7 +347,7 @@ def test_the_usual_command_draws(device, files_of, check, monkeypatch):
     skip_lower_tiers(device)
     files = files_of("flux1-schnell-Q6_K", "Q6_K")
     monkeypatch.chdir(files.vae.path.parent)
-    side = 512 if device.backend == "vulkan" else 96
+    side = 96 if device.backend == "cpu" else 512
     picture = draw(*COMMAND, "--rng", "cpu", "-W", side, "-H", side, device=device)
     check(picture, drawn(files, Request("a red apple", "", side, side, steps=4)), FLOOR_IN_8_BITS)
 

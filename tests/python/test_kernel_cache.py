@@ -9,8 +9,8 @@ from programs import draw
 
 @pytest.fixture
 def draw_cached(device, small_files, monkeypatch):
-    if device.backend == "cpu":
-        pytest.skip("a CPU's kernels are compiled with the program")
+    if device.backend != "vulkan":
+        pytest.skip("only Vulkan compiles its kernels at run time")
     device.skip_if_software_unless(device.tier == "plain")
     flags = [*small_files("z-image-turbo").flags(), *Request(steps=1).flags()]
 

@@ -21,6 +21,7 @@ foreach(source ${kernel_sources})
     set(fatbin "${cuda_generated}/${name}.fatbin")
     add_custom_command(OUTPUT "${fatbin}" DEPENDS "${source}" DEPFILE "${fatbin}.d"
         COMMAND "${CUDAToolkit_NVCC_EXECUTABLE}" -fatbin -std=c++17 ${code} -lineinfo
+                -Xfatbin=-compress-all
                 ${PUMICE_NVCC_FLAGS} $<$<BOOL:${PUMICE_WERROR}>:--Werror=all-warnings>
                 "-I${PROJECT_SOURCE_DIR}/src" "-I${cuda_folder}" -MD -MF "${fatbin}.d"
                 "${source}" -o "${fatbin}"
@@ -46,6 +47,7 @@ add_dependencies(pumice_cuda_module ${kernel_targets})
 target_link_libraries(pumice_cuda_module PRIVATE cuda_host CUDA::cuda_driver)
 # The toolkit's libcuda is only for linking, so no path to it is kept.
 set_target_properties(pumice_cuda_module PROPERTIES OUTPUT_NAME pumice-cuda INSTALL_RPATH ""
-    INSTALL_RPATH_USE_LINK_PATH OFF LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
+    INSTALL_RPATH_USE_LINK_PATH OFF C_VISIBILITY_PRESET hidden
+    LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}")
 install(TARGETS pumice_cuda_module LIBRARY DESTINATION "${CMAKE_INSTALL_LIBDIR}/pumice"
     COMPONENT cuda)
