@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/file.h"
 #include "image/noising.h"
 #include "models/autoencoder.h"
 #include "models/embedding.h"
@@ -252,7 +253,16 @@ void decoder_run(runner *r, const stage *s, const float *latent, float *colours,
     free(image);
 }
 
+static void require_encoder(const network *net, error *err) {
+    for (size_t i = 0; i < net->weight_count; i++)
+        if (strncmp(net->weights[i].name, "encoder.", strlen("encoder.")) == 0)
+            return;
+    fail(err, "the VAE %s has no encoder, so this model cannot start from a picture or edit one",
+         path_base_name(net->path));
+}
+
 stage picture_stage(const network *net, latent_shape latent, float latent_scale, error *err) {
+    require_encoder(net, err);
     latent_format format = autoencoder_format(net, err);
     stage s = {.graph = graph_create(net, err), .latent = latent, .latent_scale = latent_scale};
     if (failed(err))
