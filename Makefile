@@ -2,7 +2,7 @@
 
 export CMAKE_GENERATOR ?= Ninja
 
-.PHONY: all run test bench fuzz radv clean
+.PHONY: all run test test-all bench fuzz radv clean
 
 all:
 	@scripts/setup.sh build
@@ -16,15 +16,19 @@ run: all
 	@echo '    build/pumice image --model klein-4b -W 1024 -H 1024 -p "a lovely cat"'
 
 # Two stages run at a time, in this order: the longest first, so that neither core waits at the end.
-STAGES = release python-tools pytest vulkan pytest_vulkan sanitize faults lint neon fuzz lanes format
+STAGES = release python-tools pytest sanitize lint faults vulkan pytest_vulkan cuda fuzz format
+SLOW_STAGES = cross neon lanes
 
-test:
+test test-all:
 	@scripts/setup.sh test-c
 	@$(MAKE) --no-print-directory --jobs=2 --output-sync $(STAGES:%=stage-%)
 	@echo "== every stage passed"
 
-$(addprefix stage-,$(filter-out release python-tools,$(STAGES))): stage-release
-$(addprefix stage-,pytest_vulkan pytest sanitize lint faults format): stage-python-tools
+test-all: STAGES += $(SLOW_STAGES)
+test-all: export PUMICE_TEST_ALL = 1
+
+$(addprefix stage-,$(filter-out release python-tools,$(STAGES) $(SLOW_STAGES))): stage-release
+$(addprefix stage-,pytest_vulkan pytest sanitize lint faults cuda cross format): stage-python-tools
 
 stage-python-tools:
 	@scripts/setup.sh test

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Runs the named stages of the tests. `make test` installs what they need, and runs them all.
+# Runs the named stages of the tests. `make test` installs what they need, and runs them.
+# With PUMICE_TEST_ALL set, as by `make test-all`, they run their slow cases too.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -9,6 +10,7 @@ python=.tools/python/bin/python
 clang_format=$(type -P clang-format-14 || echo clang-format)
 clang_tidy=$(type -P clang-tidy-14 || echo clang-tidy)
 jobs=2
+all=${PUMICE_TEST_ALL:-}
 # Stages run side by side, so a thread that spins while it waits takes time from another.
 export OMP_WAIT_POLICY=passive MKL_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 
@@ -21,7 +23,8 @@ unvalidated() {
 }
 
 stage_format() {
-    find app include src tests -name '*.[ch]' -print0 | xargs -0 "$clang_format" --dry-run --Werror
+    find app examples include src tests -regextype egrep -regex '.*\.(c|h|cu|cuh|cpp)' -print0 |
+        xargs -0 "$clang_format" --dry-run --Werror
     $python -m ruff format --check .
 }
 
@@ -48,12 +51,13 @@ stage_sanitize() {
     local release=$PUMICE_BUILD
     local -x PUMICE_BUILD=$release/sanitize
     local -x LSAN_OPTIONS=suppressions=$PWD/scripts/driver_leaks.txt:print_suppressions=0
-    cmake -S . -B "$PUMICE_BUILD" -DPUMICE_TESTS=ON -DPUMICE_SANITIZE=ON \
+    cmake -S . -B "$PUMICE_BUILD" -DPUMICE_TESTS=ON -DPUMICE_SANITIZE=ON -DPUMICE_CUDA=OFF \
         -DCMAKE_C_FLAGS_RELEASE=-O1 -DPUMICE_SHADERS_FROM="$release"
     cmake --build "$PUMICE_BUILD"
     (cd "$PUMICE_BUILD" && ctest --output-on-failure --no-tests=error)
     "$PUMICE_BUILD/check_kernels" --backend cpu
-    VK_DRIVER_FILES=/dev/null $python -m pytest -q tests/python/test_pull.py
+    VK_DRIVER_FILES=/dev/null $python -m pytest -q tests/python/test_pull.py \
+        tests/python/test_server{,_images,_chat,_load}.py
     PUMICE_SHIM_ROLL=1 PUMICE_TEST_TIER=plain unvalidated "$PUMICE_BUILD/test_plan_plan"
     PUMICE_SHIM_DEVICES=rx6950xt PUMICE_SHIM_HEAP=1G \
         unvalidated "$PUMICE_BUILD/test_device_runtime_faults"
@@ -70,6 +74,14 @@ stage_neon() {
         qemu-aarch64 -cpu max -L /usr/aarch64-linux-gnu "$build/check_kernels" --brief \
             --only "_$rows"
     done
+}
+
+stage_cross() {
+    scripts/cross.sh
+}
+
+stage_cuda() {
+    PUMICE_JOBS=1 scripts/cuda.sh ci ${all:+emulated}
 }
 
 stage_fuzz() {
@@ -112,7 +124,8 @@ stage_lanes() {
 }
 
 pytest_of() {
-    scripts/on-lavapipe.sh --shim $python -m pytest -q --durations=12 tests/python -k "$1"
+    scripts/on-lavapipe.sh --shim $python -m pytest -q --durations=12 ${all:+--slow} \
+        tests/python --ignore tests/python/test_cross.py -k "$1"
 }
 
 shim_tests="(test_faults.py or test_devices.py)"

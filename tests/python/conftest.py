@@ -48,12 +48,16 @@ def pytest_addoption(parser):
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("slow") and not item.config.getoption("--slow"):
-        pytest.skip("slow; `make test-all` runs it")
+    slow = item.get_closest_marker("slow")
+    if slow and not item.config.getoption("--slow"):
+        if not slow.args or any(word in item.name for word in slow.args):
+            pytest.skip("slow; `make test-all` runs it")
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "slow: runs only with --slow")
+    config.addinivalue_line(
+        "markers", "slow(*words): its cases with one of these words, or all, need --slow"
+    )
     config.addinivalue_line("markers", "validated: keeps the Vulkan layers that are switched on")
 
 
@@ -71,6 +75,9 @@ def private_cache(tmp_path_factory):
 def device(request, monkeypatch):
     if reason := request.param.absence():
         pytest.skip(reason)
+    is_asked_for = request.config.getoption("--slow") or "PUMICE_TEST_DEVICES" in os.environ
+    if request.param.tier in ("c", "avx2", "dot") and not is_asked_for:
+        pytest.skip("check_kernels covers this tier; `make test-all` runs models on it")
     # Vulkan's validation layer triples the cost of a run.
     if not request.node.get_closest_marker("validated"):
         monkeypatch.delenv("VK_INSTANCE_LAYERS", raising=False)

@@ -154,6 +154,7 @@ DAMAGES = {"missing": lambda tensor: None, "more-rows": resized(0), "more-column
 
 @pytest.mark.parametrize("damage", DAMAGES)
 @pytest.mark.parametrize("role", ROLES)
+@pytest.mark.slow("more-rows")
 def test_any_tensor_missing_or_misshapen(small_files, refusal, folder, model, role, damage):
     network = getattr(SMALL[model], role)
     for name, parts in one_of_each_kind(network):
@@ -305,6 +306,7 @@ def with_changes(folder, network, change):
         ("vae", "decoder.up_blocks.1.resnets.0.conv1.weight", ["VAE", "step"]),
     ],
 )
+@pytest.mark.slow("vulkan-matrix")
 def test_nan_names_its_stage(device, files, refusal, folder, role, name, causes, value):
     device.skip_if_software_unless(np.isnan(value) and "to_k" in name)
     path = with_changes(folder, getattr(Z_IMAGE, role), lambda w: w[name].put(5, value))

@@ -247,6 +247,11 @@ def test_refusals(small_files, saved, tmp_path, model, flags, message):
     assert message in result.stderr
 
 
+def test_a_vae_without_an_encoder_says_so(saved):
+    result = run(BUILD / "pumice", "image", "--model", "sample", "-i", saved(scene(32, 32)))
+    assert result.returncode == 1 and "has no encoder" in result.stderr
+
+
 def test_an_encoding_in_pieces_equals_the_whole(small_files, saved):
     flags = [*small_files("z-image-turbo").flags(), "--steps", 2, "-i", saved(scene(80, 144))]
     pieces = ["--vae-tiling", "--vae-tile-size", 5]

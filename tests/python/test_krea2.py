@@ -78,6 +78,7 @@ def test_layouts(device, measured, file_of, file_type, naming):
 
 
 @pytest.mark.parametrize(("count", "preset"), [(0, 0), (2, 0), (2, 1)])
+@pytest.mark.slow("vulkan")
 def test_references_and_activations_far_above_f16(device, measured, file_of, count, preset):
     device.skip_if_software_unless((count, preset, device.tier) == (2, 0, "plain"))
     compare(device, measured, file_of("F16", planted=True), count=count, preset=PRESETS[preset])

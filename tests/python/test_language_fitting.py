@@ -40,6 +40,7 @@ def test_vulkan_spills_what_it_has_no_room_for(file, on_vulkan):
     assert worst_error(rows, file.wanted(tokens)[-2:]) < TOLERANCE
 
 
+@pytest.mark.slow
 def test_vulkan_shares_layers_between_two_devices(file, on_vulkan, tmp_path):
     tokens, report = text(file.model, 17), tmp_path / "report.json"
     actions = [evaluate(tokens[:-1]), advance({0: tokens[-1]})]
@@ -50,6 +51,7 @@ def test_vulkan_shares_layers_between_two_devices(file, on_vulkan, tmp_path):
     assert 0.3 < first / second < 3
 
 
+@pytest.mark.slow
 def test_vulkan_borrows_the_hosts_experts_for_a_long_prompt(file, on_vulkan):
     tokens = text(file.model, 258)
     flags = "--micro-batch 256 --host-expert-layers 99"

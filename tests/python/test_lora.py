@@ -107,6 +107,7 @@ def test_picture(device, small_files, check, tmp_path, kind):
 
 
 @pytest.mark.parametrize(("precision", "floor"), [("exact", 44), ("auto", 39)])
+@pytest.mark.slow("vulkan")
 def test_two_adapters_on_4_bit_weights(device, small_files, check, tmp_path, precision, floor):
     """Each changes a weight by a twentieth of its size, which is far less than a step."""
     if (device.tier, precision) != ("plain", "exact"):

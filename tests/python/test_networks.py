@@ -116,6 +116,7 @@ def test_activations_far_above_f16(device, check, file_of, name, file_type):
 
 @pytest.mark.parametrize("file_type", QUANTISED)
 @pytest.mark.parametrize("name", TRANSFORMERS)
+@pytest.mark.slow("IQ4", "Q2_K", "Q3_K", "Q5_K")
 def test_quantised(device, check, file_of, name, file_type):
     is_in_sample = (name, file_type) in {("qwen3", "Q4_K"), ("klein", "Q8_0")}
     device.skip_if_software_unless(is_in_sample, on_dot=is_in_sample)

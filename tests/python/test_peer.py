@@ -26,6 +26,7 @@ def stored_pictures(model, case):
 
 
 @pytest.mark.parametrize("case", peer.CASES)
+@pytest.mark.slow("vulkan-plain")
 def test_picture(device, peer_files, measured, model, case):
     if (device.is_slow or device.tier == "avx2") and case != "eta-sigmas":
         pytest.skip("samplers run on the host, so on a lower tier one case stands for all")
@@ -46,6 +47,7 @@ def test_no_case_passes_for_another(model):
         assert a.shape != b.shape or reference.psnr(a, b) < FLOOR - 5, (first, second)
 
 
+@pytest.mark.slow("klein")
 def test_the_peer_agrees_with_diffusers(peer_files, measured, model):
     """So the names that the oracles write are the published ones, and mean the same."""
     files = peer_files[model]

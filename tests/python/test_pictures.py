@@ -40,6 +40,7 @@ def test_picture(device, small_files, check, model, file_type, planted):
         ("F16", "fast", True),
     ],
 )
+@pytest.mark.slow("klein")
 def test_picture_in_8_bits(device, small_files, check, model, file_type, precision, planted):
     is_hardest = planted and file_type == "Q4_0"
     if device.is_f32 or not (device.has_8_bit_products or is_hardest):
@@ -67,6 +68,7 @@ def test_auto_keeps_16_bit_files_out_of_8_bits(device, small_files, check, model
     assert np.array_equal(auto, exact)
 
 
+@pytest.mark.slow("vulkan")
 def test_negative_prompt_and_batch(device, small_files, check, model):
     device.skip_if_software_unless(model == "z-image-turbo")
     files = small_files(model)
@@ -79,6 +81,7 @@ def test_negative_prompt_and_batch(device, small_files, check, model):
 
 
 @pytest.mark.parametrize(("file_type", "planted"), [("BF16", False), ("F16", True), ("Q4_0", True)])
+@pytest.mark.slow("klein")
 def test_picture_of_many_tiles(device, small_files, check, model, file_type, planted):
     if device.is_slow:
         pytest.skip("too large for a slow device")
@@ -126,6 +129,7 @@ def test_an_encoder_of_true_depth_is_tapped_as_published(check, tmp_path, model)
 
 @pytest.mark.parametrize("planted", [False, True], ids=["ordinary", "planted"])
 @pytest.mark.parametrize("wide", [False, True], ids=["small", "wide"])
+@pytest.mark.slow("wide")
 def test_a_mistake_would_fail(small_files, model, planted, wide):
     files = small_files(model, "BF16", planted, wide)
     wanted = reference.draw(files, Request())

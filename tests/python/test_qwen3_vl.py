@@ -97,6 +97,7 @@ def test_padding(measured, flux, encoder_of, letters, rows):
 
 
 @pytest.mark.parametrize("planted", [True, False], ids=["planted", "mmproj"])
+@pytest.mark.slow("vulkan")
 def test_pictures(device, measured, krea, encoder_of, folder, planted):
     how, sizes = (PLANTED, (WIDE,)) if planted else (QUANTISED, (TALL, WIDE))
     device.skip_if_software_unless(planted and device.tier == "plain")
