@@ -161,7 +161,7 @@ stage_pack() {
     (cd "$build" && cp "${programs[@]}" packed) && strip "${programs[@]/#/$packed/}" || exit
     ldd "${programs[@]/#/$packed/}" | awk '$3 ~ /^\// { print $3 }' | sort -u |
         grep -vE '/lib(c|m|dl|pthread|resolv|cuda)\.so' | xargs cp -t "$packed/lib" || exit
-    du -sh "$packed"
+    tar -C "$build" -czf "$packed.tar.gz" packed && du -h "$packed.tar.gz"
 }
 
 emulate() {

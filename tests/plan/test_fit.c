@@ -182,13 +182,15 @@ static void operands_are_kept_only_in_ample_room(void **state) {
     (void)state;
     error err = {0};
     model m = decoder(4, 4, &err);
+    bool usual = counted->gains_from_kept_operands;
+    counted->gains_from_kept_operands = false;
     int64_t anew = run(m, alone(WAIT_ANYWHERE), GIB, 0, whole, &err).need.work;
     counted->gains_from_kept_operands = true;
     int64_t kept = run(m, alone(WAIT_ANYWHERE), GIB, 0, got, &err).need.work;
     assert_true(kept > anew);
     assert_memory_equal(got, whole, sizeof(float) * (size_t)m.output->rows * m.output->cols);
     assert_int_equal(run(m, alone(WAIT_ANYWHERE), 2 * kept, 0, got, &err).need.work, anew);
-    counted->gains_from_kept_operands = false;
+    counted->gains_from_kept_operands = usual;
     assert_string_equal(err.message, "");
     graph_free(m.graph);
 }
