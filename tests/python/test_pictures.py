@@ -13,8 +13,9 @@ from oracles.reference import Request
 from programs import CPU, draw, draw_batch
 
 FLOOR, FLOOR_IN_8_BITS = 44, 39  # dB
-# A CPU takes 8-bit products from 48 rows on, of text and of picture alike.
+# A CPU takes 8-bit products from 48 rows on, of text and of picture alike, and with AMX from 320.
 MANY_ROWS = Request("a red fox in the snow at night, " * 3, width=128, height=96)
+ROWS_FOR_AMX = Request(MANY_ROWS.prompt * 10, width=128, height=96)
 
 
 @pytest.mark.parametrize("planted", [False, True], ids=["ordinary", "planted"])
@@ -47,7 +48,8 @@ def test_picture_in_8_bits(device, small_files, check, model, file_type, precisi
         pytest.skip("it has no 8-bit products")
     is_costly = (model, device.tier) == ("klein-4b", "matrix")
     device.skip_if_software_unless(is_hardest and not is_costly, on_dot=is_hardest)
-    request = Request() if device.is_software_gpu else MANY_ROWS
+    request = ROWS_FOR_AMX if (device.tier or device.best_tier) == "amx" else MANY_ROWS
+    request = Request() if device.is_software_gpu else request
     files = small_files(model, file_type, planted, wide=True)
     flags = [*files.flags(), *request.flags()]
     picture = draw(*flags, device=device.at(precision))
