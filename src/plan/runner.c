@@ -1,80 +1,21 @@
-#include "plan/runner.h"
-
-#include <assert.h>
+// Fits, loads, runs and recovers.
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "plan/runner_parts.h"
 
 // Each failure takes a quarter off the room. A refused kernel is no failure, as it cannot recur.
 enum { MOST_FAILURES = 6 };
-
-struct runner {
-    tenant tenant; // while it is loaded
-    int64_t created_at;
-    runner_guest guest;
-    site site;
-    const char *name;
-    fit_options options;
-    tensor_list outputs;
-    size_t deciding; // the first outputs, which decide the arrangement
-    int64_t limits[MAX_PLAN_DEVICES];
-    fitting fit; // its plans past the deciding ones are NULL until they are needed
-    bool is_fitted;
-    int refusal_count; // of its devices, when it was fitted
-    int forgiven;      // attempts that ended in a refusal
-    residency *home;
-};
-
-static_assert((int)MAX_PLAN_DEVICES <= MAX_SHARES, "a runner has a share of each of its devices");
-
-static int shares(const tenant *t, device_share held[MAX_SHARES]) {
-    const runner *r = (const runner *)t;
-    for (int i = 0; i < r->fit.where.device_count; i++) {
-        held[i] = residency_share(r->home, i);
-        held[i].allocated += r->guest.bytes_on ? r->guest.bytes_on(r->guest.context, i) : 0;
-        for (plan **p = r->fit.plans.items; p < r->fit.plans.items + r->fit.plans.count; p++)
-            held[i].allocated += *p && (*p)->home ? total_bytes(&(*p)->on[i].own) : 0;
-    }
-    return r->fit.where.device_count;
-}
-
-static void give_way(tenant *t) {
-    runner *r = (runner *)t;
-    log_debug("%s: giving way", r->name);
-    if (r->guest.leave)
-        r->guest.leave(r->guest.context);
-    runner_unload(r);
-}
-
-static const tenant_kind loaded_runner = {shares, give_way, .is_at_work = true};
-
-static void mark_use(runner *r) {
-    if (r->site.claim.among)
-        r->tenant.used_at = ++r->site.claim.among->clock;
-}
 
 runner *runner_create(const site *s, const char *name, fit_options options, error *err) {
     runner *r = NEW(runner, 1, err);
     if (!r)
         return NULL;
-    *r = (runner){.tenant = {&loaded_runner, s->claim.owner, name, 0},
-                  .site = *s,
-                  .name = name,
-                  .options = options};
-    r->site.claim.self = &r->tenant;
-    mark_use(r);
-    r->created_at = r->tenant.used_at;
+    *r = (runner){.site = *s, .name = name, .options = options};
+    runner_become_tenant(r);
     return r;
-}
-
-void runner_host(runner *r, runner_guest guest) {
-    r->guest = guest;
-}
-
-const claim *runner_claim(const runner *r) {
-    return &r->site.claim;
 }
 
 void runner_unload(runner *r) {
@@ -182,67 +123,9 @@ static void announce(const runner *r) {
                     f->where.devices[0]->info.name, r->name, f->host_expert_layers);
 }
 
-static int64_t room_on(const runner *r, int dev_index) {
-    device *dev = r->fit.where.devices[dev_index];
-    return device_room_after(dev, claim_yielding(&r->site.claim, dev));
-}
-
-static bool lacks_room(const runner *r) {
-    for (int i = 0; i < r->fit.where.device_count; i++)
-        if (allocated_bytes(&r->fit, i) > room_on(r, i))
-            return true;
-    return false;
-}
-
 // Other programs come and go, and another network may have met a bad kernel.
 static bool is_outdated(const runner *r) {
-    return lacks_room(r) || !r->is_fitted || r->refusal_count != count_refusals(r);
-}
-
-// A chat that goes on between a picture's steps would swap places with it at each. So the picture
-// streams its weights through the room that the chat leaves, less a quarter for its cache to grow
-// in. It is not cut into pieces for that, which would change its pixels.
-static void make_do_with_less(runner *r, error *err) {
-    claim *c = &r->site.claim;
-    c->spares_since = r->created_at;
-    if (!lacks_room(r))
-        return;
-    site uncut = r->site;
-    uncut.waits =
-        uncut.waits == WAIT_ANYWHERE && !uncut.never_steps_down ? WAIT_IN_RAM : uncut.waits;
-    uncut.never_steps_down = true;
-    int64_t limits[MAX_PLAN_DEVICES] = {0};
-    for (int i = 0; i < r->fit.where.device_count; i++)
-        limits[i] = MAX(room_on(r, i) / 4 * 3, 1);
-    error too_small = {0};
-    if (r->fit.bands > 1)
-        too_small.status = PUMICE_OUT_OF_MEMORY;
-    else
-        fit(&r->fit, &uncut, &(tensor_list){r->outputs.items, r->deciding, 0}, &r->options, limits,
-            &too_small);
-    if (!failed(&too_small))
-        return;
-    c->spares_since = 0;
-    runner_fit(r, err);
-}
-
-// Takes over what is loaded already, and has others make room for the rest.
-static void move_in(runner *r, error *err) {
-    const claim *c = &r->site.claim;
-    const fitting *f = &r->fit;
-    if (failed(err) || !c->among)
-        return;
-    residency_adopt(r->home, c->among, c->owner, f->uses.items, f->uses.count, err);
-    for (int i = 0; i < f->where.device_count; i++) {
-        device_share held = residency_share(r->home, i);
-        int64_t pinned = f->needs[i].weights[WEIGHT_PINNED] - held.pinned;
-        if (pinned > 0 && r->site.host)
-            claim_room(c, r->site.host, pinned);
-        claim_room(c, f->where.devices[i],
-                   allocated_bytes(f, i) + f->needs[i].allowance - held.allocated);
-    }
-    if (!tenancy_enter(c->among, &r->tenant))
-        fail_as(err, PUMICE_OUT_OF_MEMORY, "out of host memory");
+    return runner_lacks_room(r) || !r->is_fitted || r->refusal_count != count_refusals(r);
 }
 
 static void vet(runner *r, const plan *p, error *err) {
@@ -264,12 +147,12 @@ void runner_load(runner *r, error *err) {
     if (!failed(err) && is_outdated(r))
         runner_fit(r, err);
     if (!failed(err) && r->options.runs_often && r->site.claim.among)
-        make_do_with_less(r, err);
+        runner_make_do_with_less(r, err);
     const fitting *f = &r->fit;
     r->home =
         failed(err) ? NULL : residency_create(&f->where, r->outputs.items[0]->graph->net, err);
-    mark_use(r);
-    move_in(r, err);
+    runner_mark_use(r);
+    runner_move_in(r, err);
     for (size_t i = 0; i < r->deciding && !failed(err); i++)
         for (int dev_index = 0; dev_index < f->where.device_count; dev_index++)
             residency_provide_work(r->home, dev_index, &f->plans.items[i]->on[dev_index].shared,
@@ -324,7 +207,7 @@ void runner_attempt(runner *r, const run_order *order, error *err) {
     if (order->result)
         plan_read(p, order->first_row, order->rows ? order->rows : order->output->rows,
                   order->result, err);
-    mark_use(r);
+    runner_mark_use(r);
     if (!failed(err))
         residency_prove(r->home);
 }
@@ -340,15 +223,6 @@ static void fit_smaller(runner *r) {
     runner_fit(r, &too_small);
     if (failed(&too_small))
         memcpy(r->limits, before, sizeof before);
-}
-
-// Others' memory may have been in the way, though the device seemed to have room.
-static bool evicts_others(runner *r) {
-    claim all = {r->site.claim.among, .self = &r->tenant};
-    bool has_evicted = false;
-    for (int i = 0; i < r->site.device_count; i++)
-        has_evicted = claim_room(&all, r->site.devices[i], INT64_MAX) || has_evicted;
-    return has_evicted;
 }
 
 static bool is_any_lost(const runner *r) {
@@ -383,7 +257,7 @@ bool runner_recover(runner *r, int attempt, error *trouble) {
         log_warning("%s; %s the %s again", trouble->message,
                     was_lost ? "restarting it and loading" : "taking less memory and loading",
                     r->name);
-    if (!was_refused && !was_lost && r->is_fitted && !evicts_others(r))
+    if (!was_refused && !was_lost && r->is_fitted && !runner_evicts_others(r))
         fit_smaller(r);
     *trouble = (error){0};
     return true;
