@@ -56,8 +56,9 @@ stage_sanitize() {
     cmake --build "$PUMICE_BUILD"
     (cd "$PUMICE_BUILD" && ctest --output-on-failure --no-tests=error)
     "$PUMICE_BUILD/check_kernels" --backend cpu
-    VK_DRIVER_FILES=/dev/null $python -m pytest -q tests/python/test_pull.py \
-        tests/python/test_server{,_images,_chat,_load}.py
+    local served=(tests/python/test_server{,_images,_chat}.py ${all:+tests/python/test_server_load.py})
+    VK_DRIVER_FILES=/dev/null $python -m pytest -q tests/python/test_pull.py "${served[@]}" \
+        -k "not trained"
     PUMICE_SHIM_ROLL=1 PUMICE_TEST_TIER=plain unvalidated "$PUMICE_BUILD/test_plan_plan"
     PUMICE_SHIM_DEVICES=rx6950xt PUMICE_SHIM_HEAP=1G \
         unvalidated "$PUMICE_BUILD/test_device_runtime_faults"

@@ -63,6 +63,7 @@ def test_vae_encoder(device, measured, tmp_path, model, planted):
 
 
 @pytest.mark.parametrize(("count", "cfg"), [(1, 1), (2, 1), (1, 2.5)])
+@pytest.mark.slow("vulkan")
 def test_references(device, small_files, check, saved, count, cfg):
     device.skip_if_software_unless(count == 2 and device.tier == "matrix")
     files, request = small_files("klein-4b"), Request(cfg=cfg)

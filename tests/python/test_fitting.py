@@ -34,6 +34,7 @@ def draw_with_peak(path, *flags):
     return read_picture(path), peak
 
 
+@pytest.mark.slow("vulkan")
 def test_pieces_equal_the_whole_at_a_size_that_no_tile_divides(
     device, small_files, measured, model
 ):

@@ -72,6 +72,7 @@ def test_vulkan_makes_room_when_the_caches_outgrow_it(file, on_vulkan):
     assert worst_error(rows, file.wanted(tokens)[[1] * count + [2] * count]) < TOLERANCE
 
 
+@pytest.mark.slow
 def test_vulkan_goes_on_after_a_fault_in_mid_reply(file, on_vulkan, tmp_path):
     tokens, report = text(file.model, 56), tmp_path / "report.json"
     actions = [evaluate(tokens[:16]), remember(), *(advance({0: token}) for token in tokens[16:])]

@@ -263,6 +263,7 @@ def trained_t5_rows(folder, prompt, rows):
     return module.requires_grad_(False)(ids)[0][0].numpy()
 
 
+@pytest.mark.slow("vulkan")
 def test_trained_t5(device, check, trained):
     """A long run of padding magnifies 16-bit rounding, in transformers too, so only f32 has one."""
     device.skip_if_software_unless(device.tier == "plain")
