@@ -41,8 +41,13 @@ stage_lint() {
     local flags=(--extra-arg={-Xclang,-analyzer-config,-Xclang,max-nodes=25000})
     # With this name defined, immintrin.h includes only the instructions that a file is compiled for.
     flags+=(--extra-arg=-D__SCE__)
+    local left_out=(-path '*/windows/*')
+    if [[ ! -f $PUMICE_BUILD/libpumice-cuda.so ]]; then
+        echo "Not linting the CUDA back end, which needs its toolkit."
+        left_out+=(-o -path '*/cuda/*')
+    fi
     # clang-tidy counts aloud the warnings that it hides in system headers.
-    find app src tests -name '*.c' -not -path '*/windows/*' -print0 |
+    find app examples src tests -name '*.c' -not \( "${left_out[@]}" \) -print0 |
         xargs -0 -n 4 -P $jobs "$clang_tidy" -p "$PUMICE_BUILD" --quiet "${flags[@]}" 2>&1 |
         sed '/ warnings\? generated\.$/d'
 }
