@@ -74,7 +74,7 @@ static void measure(fitter *t, int dev_index) {
     grow_to_hold(&all, &shared, t->err);
     for (size_t i = 0; i < all.count; i++)
         need->largest_buffer = MAX(need->largest_buffer, all.items[i]);
-    for (const weight_use *use = t->f->uses.items; use < t->f->uses.items + t->f->uses.count; use++)
+    for (const weight_use *use = f->uses.items; use < f->uses.items + f->uses.count; use++)
         if (use->device == dev_index) {
             need->weights[use->keeping] += weight_bytes(use->stored);
             need->largest_buffer = MAX(need->largest_buffer, weight_bytes(use->stored));
@@ -89,7 +89,7 @@ static void measure(fitter *t, int dev_index) {
 void compile_all(fitter *t) {
     fitting *f = t->f;
     free_plans(f);
-    t->f->uses.count = 0;
+    f->uses.count = 0;
     t->flops = f->bands = 0;
     for (size_t i = 0; i < t->outputs->count; i++) {
         plan *p =

@@ -79,7 +79,7 @@ static bool fits_streamed(fitter *t) {
         int64_t spare = f->needs[i].room - f->needs[i].work;
         if (spare < 0 || f->needs[i].largest_buffer > f->where.devices[i]->largest_buffer)
             return false;
-        int64_t lead = MIN(useful_lead(t->f->uses.items, t->f->uses.count, i), spare / 2);
+        int64_t lead = MIN(useful_lead(f->uses.items, f->uses.count, i), spare / 2);
         f->where.fetched_ahead[i] = f->where.devices[i]->reads_host_memory ? 0 : lead;
         bool is_short = allocated_bytes(f, i) > f->needs[i].room;
         resident[i] = keeps_no_weights(t, i) ? 0 : is_short ? spare - lead : -1;

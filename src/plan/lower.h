@@ -43,6 +43,10 @@ typedef struct {
 lowering lower(const analysis *a, error *err);
 void lowering_free(lowering *l);
 
+static inline bool makes_operand(const step *s) {
+    return s->op == OP_MERGE || s->op == OP_DECODE || s->op == OP_QUANTISE || s->op == OP_FILTER;
+}
+
 void hoist_operands(lowering *l, error *err);
 void overlap_small_products(lowering *l);
 bool is_decoding(const lowering *l, const step *s); // a weight, into a product's operand

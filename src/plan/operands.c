@@ -7,7 +7,7 @@
 
 // `is_operand` has an entry for each slot.
 static bool reads_only_weights(const lowering *l, step *s, const bool *is_operand) {
-    if (s->op != OP_MERGE && s->op != OP_DECODE && s->op != OP_QUANTISE && s->op != OP_FILTER)
+    if (!makes_operand(s))
         return false;
     step_matrices list = matrices_of(s);
     for (int i = 0; i < list.count; i++) {

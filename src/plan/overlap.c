@@ -10,10 +10,10 @@
 enum { SMALL_PRODUCT = 1 << 22, MOST_COLUMNS = 8192 };
 
 bool is_decoding(const lowering *l, const step *s) {
+    if (!makes_operand(s))
+        return false;
     if (s->op == OP_MERGE)
         return is_weight_slot(slot_of(l, &s->merge.in.values));
-    if (s->op != OP_DECODE && s->op != OP_QUANTISE && s->op != OP_FILTER)
-        return false;
     return is_weight_slot(
         slot_of(l, s->op == OP_FILTER ? &s->filter.in.values : &s->unary.in.values));
 }

@@ -47,14 +47,9 @@ const claim *runner_claim(const runner *r) {
     return &r->site.claim;
 }
 
-static int64_t room_on(const runner *r, int dev_index) {
-    device *dev = r->fit.where.devices[dev_index];
-    return device_room_after(dev, claim_yielding(&r->site.claim, dev));
-}
-
 bool runner_lacks_room(const runner *r) {
     for (int i = 0; i < r->fit.where.device_count; i++)
-        if (allocated_bytes(&r->fit, i) > room_on(r, i))
+        if (allocated_bytes(&r->fit, i) > claim_reach(&r->site.claim, r->fit.where.devices[i]))
             return true;
     return false;
 }
@@ -73,7 +68,7 @@ void runner_make_do_with_less(runner *r, error *err) {
     uncut.never_steps_down = true;
     int64_t limits[MAX_PLAN_DEVICES] = {0};
     for (int i = 0; i < r->fit.where.device_count; i++)
-        limits[i] = MAX(room_on(r, i) / 4 * 3, 1);
+        limits[i] = MAX(claim_reach(&r->site.claim, r->fit.where.devices[i]) / 4 * 3, 1);
     error too_small = {0};
     if (r->fit.bands > 1)
         too_small.status = PUMICE_OUT_OF_MEMORY;

@@ -53,6 +53,11 @@ typedef struct {
 // What the others would free of the device's memory.
 int64_t claim_yielding(const claim *c, const device *dev);
 
+// The device's room, were they to give way.
+static inline int64_t claim_reach(const claim *c, device *dev) {
+    return device_room_after(dev, claim_yielding(c, dev));
+}
+
 // Has them give way, the least recently used first, until the device has this much room or none is
 // left. Returns whether any did.
 bool claim_room(const claim *c, device *dev, int64_t bytes);

@@ -74,8 +74,7 @@ static void choose_sizes(session *s, const site *where, const session_options *o
                     options->context, trained);
 
     device *first = where->devices[0];
-    int64_t room = device_room_after(first, claim_yielding(&where->claim, first));
-    bool is_large = !first->reads_host_memory && room >= LARGE_DEVICE;
+    bool is_large = !first->reads_host_memory && claim_reach(&where->claim, first) >= LARGE_DEVICE;
     int micro_batch = options->micro_batch ? options->micro_batch
                       : is_large           ? LARGE_MICRO_BATCH
                                            : SMALL_MICRO_BATCH;
