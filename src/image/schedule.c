@@ -2,8 +2,10 @@
 
 #include <float.h>
 #include <math.h>
+#include <string.h>
 #include <strings.h>
 
+#include "image/gits.h"
 #include "image/names.h"
 
 static double shifted(double shift, double t) {
@@ -90,13 +92,30 @@ static double kl_optimal(schedule_options options, int step) {
     return tan(between(atan(highest(options)), atan(lowest(options)), progress(options, step)));
 }
 
-// Their levels for the model, with others between them evenly in log sigma.
-static double aligned(schedule_options options, int step) {
-    const float *levels = options.noising.aligned_levels;
-    double place = (double)step * ALIGNED_STEPS / options.steps;
+// Levels for some number of steps, with the one at which the last step ends.
+typedef struct {
+    int steps;
+    float levels[MAX((int)ALIGNED_STEPS, (int)MOST_GITS_STEPS) + 1];
+} level_table;
+
+static level_table aligned(schedule_options options) {
+    level_table table = {.steps = ALIGNED_STEPS};
+    memcpy(table.levels, options.noising.aligned_levels, (ALIGNED_STEPS + 1) * sizeof(float));
+    return table;
+}
+
+static level_table gits(schedule_options options) {
+    level_table table = {.steps = MIN(options.steps, MOST_GITS_STEPS)};
+    gits_levels(options.noising, table.steps, table.levels);
+    return table;
+}
+
+// Evenly in log sigma.
+static double interpolated(const level_table *table, int steps, int step) {
+    double place = (double)step * table->steps / steps;
     int before = (int)place;
-    return exp(
-        between(log((double)levels[before]), log((double)levels[before + 1]), place - before));
+    return exp(between(log((double)table->levels[before]), log((double)table->levels[before + 1]),
+                       place - before));
 }
 
 // Two halves of an arctangent, which meet half-way down after three fifths of the steps.
@@ -184,6 +203,7 @@ static double logit_normal(schedule_options options, int step) {
 typedef struct {
     const char *name;
     double (*level)(schedule_options options, int step);
+    level_table (*table)(schedule_options options); // in place of `level`
     enum { ANY_MODEL, FLOW_MODELS, ALIGNED_MODELS } serves;
     float last_sigma; // to which it is stretched, if any
     bool drops_repeats;
@@ -201,7 +221,7 @@ static const scheduler schedulers[] = {
     {.name = "flux2", .level = flux2, .serves = FLOW_MODELS, .ignores_shift = true},
     {.name = "lcm", .level = lcm},
     {.name = "exponential", .level = exponential},
-    {.name = "ays", .level = aligned, .serves = ALIGNED_MODELS},
+    {.name = "ays", .table = aligned, .serves = ALIGNED_MODELS},
     {.name = "kl_optimal", .level = kl_optimal},
     {.name = "bong_tangent", .level = bong_tangent},
     {.name = "logit_normal", .level = logit_normal, .serves = FLOW_MODELS, .ignores_shift = true},
@@ -211,6 +231,7 @@ static const scheduler schedulers[] = {
      .serves = FLOW_MODELS,
      .last_sigma = 0.1F,
      .ignores_shift = true},
+    {.name = "gits", .table = gits, .serves = ALIGNED_MODELS},
 };
 
 const char *pumice_scheduler_name(size_t index) {
@@ -220,9 +241,7 @@ const char *pumice_scheduler_name(size_t index) {
 static const name_table names = {
     .kind = "scheduler",
     .name = pumice_scheduler_name,
-    .lacking = (const char *const[]){"gits", NULL},
-    .why_lacking =
-        "is not offered, since its authors' package lacks the table of levels that it needs",
+    .lacking = (const char *const[]){NULL},
 };
 
 static const scheduler *find_scheduler(const char *name, error *err) {
@@ -264,10 +283,13 @@ int schedule_fill(const char *name, schedule_options options, float *sigmas, err
     if (failed(err))
         return 0;
 
+    level_table table = row->table ? row->table(options) : (level_table){0};
     int count = 0;
     for (int step = 0; step < options.steps; step++) {
+        double level =
+            row->table ? interpolated(&table, options.steps, step) : row->level(options, step);
         // Samplers divide by every level but the last.
-        float sigma = fmaxf((float)row->level(options, step), FLT_MIN);
+        float sigma = fmaxf((float)level, FLT_MIN);
         if (!(row->drops_repeats && count > 0 && sigma == sigmas[count - 1]))
             sigmas[count++] = sigma;
     }

@@ -111,6 +111,21 @@ static void aligned_steps_are_interpolated_in_log_sigma(void **state) {
                  (double[]){16, 2.828427, .5, .088388}, 1e-6);
 }
 
+// The levels are from a separate search in NumPy.
+static void gits_takes_the_way_of_least_error(void **state) {
+    (void)state;
+    check_levels("gits", (schedule_options){1, .noising = NOISE}, (double[]){14.61}, 0.01);
+    check_levels("gits", (schedule_options){3, .noising = NOISE}, (double[]){14.61, 1.45, .42},
+                 0.01);
+    check_levels("gits", (schedule_options){10, .noising = NOISE},
+                 (double[]){14.61, 5.5, 2.74, 1.62, 1.04, .7, .49, .34, .23, .13}, 0.01);
+    float twenty[21], forty[41];
+    schedule_fill("gits", (schedule_options){20, .noising = NOISE}, twenty, &(error){0});
+    schedule_fill("gits", (schedule_options){40, .noising = NOISE}, forty, &(error){0});
+    assert_float_equal(forty[10], twenty[5], 1e-5);
+    assert_float_equal(forty[11], sqrtf(twenty[5] * twenty[6]), 1e-5);
+}
+
 // As diffusers' "shift_terminal" does.
 static void a_schedule_is_stretched_to_its_last_sigma(void **state) {
     (void)state;
@@ -167,7 +182,7 @@ static void bad_options_are_named(void **state) {
         schedule_options options;
         const char *message;
     } cases[] = {
-        {"GITS", {4, 3, .tokens = 0}, "\"GITS\" is not offered, since"},
+        {"GITS", {4, 3, .tokens = 0}, "gits has levels only for SD 1.5 and SDXL"},
         {"ays", {4, 3, .tokens = 0}, "only for SD 1.5 and SDXL"},
         {"flux", {4, .noising.predicts = PREDICTS_V}, "is for flow models"},
         {"smooth", {4, 3, .tokens = 0}, "\"smooth\" is unknown"},
@@ -222,6 +237,7 @@ int main(void) {
         cmocka_unit_test(unshifted_schedules_follow_their_definitions),
         cmocka_unit_test(levels_are_those_of_stable_diffusion_cpp),
         cmocka_unit_test(aligned_steps_are_interpolated_in_log_sigma),
+        cmocka_unit_test(gits_takes_the_way_of_least_error),
         cmocka_unit_test(a_schedule_is_stretched_to_its_last_sigma),
         cmocka_unit_test(every_schedule_falls_from_the_top_to_zero),
         cmocka_unit_test(beta_drops_repeated_timesteps),
