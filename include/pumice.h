@@ -96,7 +96,8 @@ typedef struct {
     const char *role; // "diffusion model", "text encoder", "VAE" or "language model"
     char device[16];
     uint64_t bytes;
-    uint64_t reserved[4];
+    bool is_ready; // to run; otherwise these are weights that it has left behind for later
+    uint64_t reserved[3];
 } pumice_holding;
 
 // Fills at most `capacity` entries, the one used last first, and returns how many it filled.

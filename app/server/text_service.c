@@ -26,8 +26,7 @@ typedef struct {
 struct text_model {
     slot slots[PUMICE_MAX_CONVERSATIONS];
     int guests;
-    double next_slice_at;   // of a long prompt
-    uint64_t bytes_at_work; // what it held after its last turn
+    double next_slice_at; // of a long prompt
 };
 
 struct text_service {
@@ -144,20 +143,13 @@ static slot *best_slot(const server *s, struct text_model *model, const pumice_p
     return best;
 }
 
-static uint64_t bytes_held(const server *s, const served_model *model) {
+static bool is_held(const server *s, const served_model *model) {
     pumice_holding holdings[MAX_HOLDINGS];
     size_t count = pumice_engine_holdings(s->engine, holdings, COUNT(holdings));
-    uint64_t bytes = 0;
-    for (size_t i = 0; i < count; i++)
-        if (strcmp(holdings[i].role, "language model") == 0 && uses_file(model, holdings[i].path))
-            bytes += holdings[i].bytes;
-    return bytes;
-}
-
-// One that has given way may still have some of its weights there, but holds less than it did.
-static bool is_held(const server *s, const served_model *model) {
-    uint64_t bytes = model->text ? bytes_held(s, model) : 0;
-    return bytes > 0 && bytes >= model->text->bytes_at_work;
+    for (const pumice_holding *h = holdings; h < holdings + count; h++)
+        if (h->is_ready && strcmp(h->role, "language model") == 0 && uses_file(model, h->path))
+            return true;
+    return false;
 }
 
 static void admit(server *s, choice *c) {
@@ -168,9 +160,7 @@ static void admit(server *s, choice *c) {
     slot *place = model->text ? best_slot(s, model->text, c->request.prepared) : NULL;
     if (place) {
         if (c->job->forgets_cache || !place->conversation) {
-            uint64_t before = bytes_held(s, model);
             pumice_conversation_free(place->conversation);
-            model->text->bytes_at_work -= before - bytes_held(s, model);
             place->conversation = pumice_conversation_create(model->talker, &err);
         }
         c->request.slice_seconds = SLICE_SECONDS;
@@ -286,12 +276,10 @@ bool text_turn(server *s) {
     for (size_t i = 0; s->text->going_count && (model = catalogue_at(s, i)); i++) {
         if (guests_of(model))
             drop_abandoned(s, model->text);
-        if (guests_of(model) && must_wait(s, model)) {
+        if (guests_of(model) && must_wait(s, model))
             is_any_paused = true;
-        } else if (guests_of(model)) {
+        else if (guests_of(model))
             take_turn(s, model->text);
-            model->text->bytes_at_work = bytes_held(s, model);
-        }
     }
     admit_waiting(s, is_any_paused && s->text->going_count);
     return s->text->going_count > 0;

@@ -30,6 +30,7 @@ class Holding:
     role: str
     device: str
     bytes: int
+    is_ready: bool
 
 
 class DeviceOptions(TypedDict, total=False):

@@ -95,6 +95,7 @@ static void add_holding(holding_list *list, const tenant *t, const char *where, 
         list->count++;
     }
     h->bytes += (uint64_t)bytes;
+    h->is_ready = h->is_ready || t->kind->is_at_work;
 }
 
 static int latest_first(const void *a, const void *b) {

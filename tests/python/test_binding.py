@@ -1,5 +1,6 @@
 """The Python binding, beside the program."""
 
+import json
 import os
 import signal
 import sys
@@ -207,7 +208,7 @@ def test_a_replys_options(thinker):
     assert (short.answer, short.end) == ("Ünë", "reached_limit")
     assert model.reply("Hi", stops=["absent", "thr"]).finish().answer == "Ünë 二 "
     assert model.complete(START, biases={6: 1000}, most_tokens=2).finish().answer == " three." * 2
-    assert model.reply("Hi", schema={"const": [1]}).finish().answer.replace(" ", "") == "[1]"
+    assert json.loads(model.reply("Hi", schema={"const": [1]}).finish().answer) == [1]
     cancel = threading.Event()
     with pytest.raises(pumice.Cancelled):
         for _ in model.reply("Hi", cancel=cancel):
@@ -252,7 +253,7 @@ def test_what_is_dropped_in_a_callback_is_freed_after_the_call(thinker):
     talker = [language_model(thinker, engine=engine).reply("Hi")]
     gone = weakref.ref(talker[0])
     model = pumice.ImageModel.sample(engine=engine, backend="cpu")
-    assert "language model" in [holding.role for holding in engine.holdings()]
+    assert ("language model", True) in [(held.role, held.is_ready) for held in engine.holdings()]
     model.draw("a fox", **QUICK, progress=lambda _: talker.clear())
     assert gone() is None
     assert "language model" not in [holding.role for holding in engine.holdings()]
