@@ -27,3 +27,4 @@ launcher launch_plain_product, launch_mma_product, launch_wgmma_product;
 launcher launch_cublas_product;
 step_test suits_cublas;
 launcher launch_quantise, launch_filter;
+bool takes_wgmma_tile(const step *s, tile_size tile);

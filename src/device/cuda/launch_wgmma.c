@@ -5,22 +5,23 @@
 
 enum { STEP_BYTES = 128, OUTSIDE = 1 << 30 };
 
-// Those that product_hopper.cu has, for operands of at least so many bytes. `slowness` is
-// an estimate: a small tile loads more for each sum. The tuner corrects it for large shapes.
+// Those that product_hopper.cu has, and the time of a sum in each, with operands of 8 bits and
+// of 16. A small tile loads more for each sum, which costs time and power.
 static const struct {
     tile_size size;
-    int least_bytes;
-    double slowness;
+    double slowness[2]; // 0 where there is no such kernel
 } TILES[] = {
-    {{128, 256}, 1, 1},    {{128, 224}, 1, 1.02}, {{128, 192}, 1, 1.04},
-    {{256, 128}, 2, 1.04}, {{128, 128}, 1, 1.2},  {{128, 64}, 2, 1.8},
+    {{128, 320}, {0, 0.97}}, {{128, 288}, {0.99, 0.98}}, {{128, 256}, {1, 1}},
+    {{256, 128}, {0, 1.04}}, {{128, 192}, {1.04, 1.12}}, {{128, 128}, {1.2, 1.25}},
+    {{128, 64}, {0, 1.8}},
 };
 
 static bool is_gated(const step *s) {
     return s->product.up.values.rows > 0;
 }
 
-static bool takes(const step *s, tile_size tile) {
+// A pair needs as many chunks of `up` as of w.
+bool takes_wgmma_tile(const step *s, tile_size tile) {
     return !is_gated(s) || tile.cols % (2 * CHUNK_COLS) == 0;
 }
 
@@ -53,9 +54,9 @@ static tile_size best_tile(const abilities *a, const step *s) {
     for (size_t i = 0; i < COUNT(TILES); i++) {
         tile_size tile = TILES[i].size;
         int64_t rounds = divide_up(clusters_wanted(s, tile), clusters_at_once(a));
-        double time = (double)(rounds * tile.rows * tile.cols) * TILES[i].slowness;
-        if (time < least && takes(s, tile) &&
-            type_bytes(s->kernel->operand, 1) >= TILES[i].least_bytes) {
+        double time =
+            (double)(rounds * tile.rows * tile.cols) * TILES[i].slowness[!s->kernel->is_8_bit];
+        if (time > 0 && time < least && takes_wgmma_tile(s, tile)) {
             least = time;
             best = tile;
         }
@@ -159,13 +160,16 @@ void launch_wgmma_product(launches *list, const step *s) {
     made.has_factors = p->x.scale.rows || p->w.scale.rows || p->up.scale.rows || p->bias.rows ||
                        p->up_bias.rows || made.product.early_gate.rows;
     made.is_usual = is_usual(p);
+    // Weights pass through the cache once for each band, whose rows of x should stay there.
+    if (weight_rows(s) * p->w.values.stride > list->abilities->cache_bytes / 4)
+        made.w_stay = STAY_BRIEF;
     made.prefetches_residual = p->residual.rows > 1;
     set_summands(list, s, tile, made.summands);
     made.out =
         map_image(list, output_image(p->out, &p->window), (box){CHUNK_COLS, STRIP_ROWS, 1, true});
     if (made.prefetches_residual)
         made.residual = map_image(list, output_image(p->residual, &p->window),
-                                  (box){tile.cols >> is_gated(s), STRIP_ROWS, 1, false});
+                                  (box){tile.cols / 2, STRIP_ROWS, 1, false});
 
     int64_t clusters = MIN(clusters_wanted(s, tile), clusters_at_once(list->abilities));
     launch_shape shape = {"product_hopper",

@@ -19,17 +19,21 @@
 
 #define FOR_WGMMA(type) (CAN_HOPPER | CAN_CLUSTER | ((type) == TYPE_F8_E4M3 ? CAN_FP8 : 0))
 
+#define WGMMA_TILE(name, op, type, rows, cols)                                                     \
+    TILE(name, op, type, FOR_WGMMA(type), wgmma, suits_tile, rows, cols)
+
 // The tiles that every type has.
-#define WGMMA(name, op, type, test, test_of_one)                                                   \
+#define WGMMA(name, op, type, test)                                                                \
     KERNEL(name, op, type, FOR_WGMMA(type), wgmma, test, 0, 0),                                    \
-    TILE  (name, op, type, FOR_WGMMA(type), wgmma, test, 128, 256),                                \
-    TILE  (name, op, type, FOR_WGMMA(type), wgmma, test_of_one, 128, 224),                         \
-    TILE  (name, op, type, FOR_WGMMA(type), wgmma, test, 128, 192),                                \
-    TILE  (name, op, type, FOR_WGMMA(type), wgmma, test, 128, 128)
+    WGMMA_TILE(name, op, type, 128, 288),                                                          \
+    WGMMA_TILE(name, op, type, 128, 256),                                                          \
+    WGMMA_TILE(name, op, type, 128, 192),                                                          \
+    WGMMA_TILE(name, op, type, 128, 128)
 #define WGMMA_BF16(name, op)                                                                       \
-    WGMMA (name, op, TYPE_BF16, has_unit_stride, is_ungated),                                      \
-    TILE  (name, op, TYPE_BF16, FOR_WGMMA(TYPE_BF16), wgmma, has_unit_stride, 256, 128),           \
-    TILE  (name, op, TYPE_BF16, FOR_WGMMA(TYPE_BF16), wgmma, has_unit_stride, 128, 64)
+    WGMMA     (name, op, TYPE_BF16, has_unit_stride),                                              \
+    WGMMA_TILE(name, op, TYPE_BF16, 128, 320),                                                     \
+    WGMMA_TILE(name, op, TYPE_BF16, 256, 128),                                                     \
+    WGMMA_TILE(name, op, TYPE_BF16, 128, 64)
 #define MMA_BF16(name, op)                                                                         \
     KERNEL(name, op, TYPE_BF16, 0, mma, NULL, 0, 0),                                               \
     TILE  (name, op, TYPE_BF16, 0, mma, NULL, 128, 128),                                           \
@@ -41,25 +45,25 @@ static bool has_unit_stride(const abilities *a, const step *s) {
     return window_of_step(s).stride == 1;
 }
 
-// A pair needs as many chunks of `up` as of w.
-static bool is_ungated(const abilities *a, const step *s) {
-    return has_unit_stride(a, s) && !s->product.up.values.rows;
-}
-
 static bool fits_bytes(const abilities *a, const step *s) {
     (void)a;
     int depth = s->product.x.values.cols;
     return depth % ROTATION_BLOCK == 0 && depth <= MAX_ROW_SPAN;
 }
 
-static bool fits_bytes_ungated(const abilities *a, const step *s) {
-    return fits_bytes(a, s) && is_ungated(a, s);
+// Long products hold a card at its power limit, where the tile that loads least is the fastest. The
+// tuner's short trials cannot see that, so it gets no choice for them.
+static bool suits_tile(const abilities *a, const step *s) {
+    const double LONG_FLOPS = 5e10;
+    return (s->kernel->is_8_bit ? fits_bytes(a, s) : has_unit_stride(a, s)) &&
+           takes_wgmma_tile(s, (tile_size){row_of(s)->down, row_of(s)->across}) &&
+           (s->op != OP_PRODUCT || step_flops(s) < LONG_FLOPS);
 }
 
 const cuda_kernel cuda_product_kernels[] = {
-    WGMMA     ("product_wgmma_fp8",      OP_PRODUCT, TYPE_F8_E4M3, fits_bytes, fits_bytes_ungated),
+    WGMMA     ("product_wgmma_fp8",      OP_PRODUCT, TYPE_F8_E4M3, fits_bytes),
     CUBLAS    ("product_wgmma_fp8",      TYPE_F8_E4M3, FOR_WGMMA(TYPE_F8_E4M3)),
-    WGMMA     ("product_wgmma_i8",       OP_PRODUCT, TYPE_I8,      fits_bytes, fits_bytes_ungated),
+    WGMMA     ("product_wgmma_i8",       OP_PRODUCT, TYPE_I8,      fits_bytes),
     KERNEL    ("product_mma_i8",         OP_PRODUCT, TYPE_I8, 0, mma, fits_bytes, 128, 128),
     WGMMA_BF16("product_wgmma_bf16",     OP_PRODUCT),
     CUBLAS    ("product_wgmma_bf16",     TYPE_BF16, FOR_WGMMA(TYPE_BF16)),

@@ -9,7 +9,6 @@ using emulator::fence_async_shared;
 using emulator::mbarrier_init;
 using emulator::mbarrier_wait;
 using emulator::store_matrices;
-using emulator::tma_load;
 using emulator::tma_store;
 using emulator::tma_store_commit;
 using emulator::wgmma_commit;
@@ -70,8 +69,17 @@ DEVICE void mbarrier_arrive_expecting(uint32_t barrier, int bytes) {
 DEVICE void tma_prefetch_map(const tensor_map *) {
 }
 
+DEVICE uint64_t cache_policy(cache_stay) {
+    return 0;
+}
+
+DEVICE void tma_load(uint32_t to, const tensor_map *map, uint32_t barrier, int col, int row,
+                     int layer, uint64_t = 0) {
+    emulator::tma_load(to, map, barrier, col, row, layer);
+}
+
 DEVICE void tma_multicast(uint16_t ranks, uint32_t to, const tensor_map *map, uint32_t barrier,
-                          int col, int row, int layer = 0) {
+                          int col, int row, int layer, uint64_t) {
     for (int rank = 0; ranks >> rank; rank++)
         if (ranks >> rank & 1)
             tma_load(emulator::in_block(to, rank), map, emulator::in_block(barrier, rank), col, row,

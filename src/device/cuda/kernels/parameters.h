@@ -18,3 +18,6 @@
 typedef struct {
     alignas(128) uint64_t opaque[16];
 } tensor_map;
+
+// How long the second cache should keep what is copied.
+typedef enum { STAY_USUAL, STAY_BRIEF } cache_stay;

@@ -40,6 +40,7 @@ typedef struct {
     product_parameters product;
     int strip_right, strip_down;
     int tiles_to_a_line;
+    cache_stay w_stay;
     bool has_factors; // a scale or a bias
     // BF16 results, alone or from a pair with SiLU; or F32 or BF16 results with or without a
     // residual of their own type and whole chunks. There is no other activation, gate or finished

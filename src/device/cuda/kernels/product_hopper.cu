@@ -20,8 +20,10 @@ template <int ROWS_, int COLS_> struct tiling {
     static constexpr int X_BYTES = ROWS * TILE_ROW_BYTES, W_BYTES = COLS * TILE_ROW_BYTES;
     static constexpr int STAGE_BYTES = X_BYTES + W_BYTES, STAGES = (192 << 10) / STAGE_BYTES;
 
+    static constexpr int PIECES = (COLS + 255) / 256; // instructions side by side
+
     // After the stages, each warp has room for some chunks of results that are on their way out.
-    static constexpr int NOTES_AT = 224 << 10, OUTBOXES_AT = STAGES * STAGE_BYTES;
+    static constexpr int NOTES_AT = (225 - PIECES) << 10, OUTBOXES_AT = STAGES * STAGE_BYTES;
     static constexpr int OUTBOX_BYTES = (NOTES_AT - OUTBOXES_AT) / SUMMING_WARPS / 2048 * 2048;
 
     struct notes {
@@ -72,6 +74,7 @@ DEVICE bool has_tile(const wgmma_parameters &p, int number) {
 struct half_tile {
     const tensor_map *map;
     int offset, col, row, layer;
+    uint64_t policy;
 };
 
 template <typename T>
@@ -84,11 +87,18 @@ DEVICE void load_summand(const wgmma_parameters &p, const wgmma_summand &s, tile
         auto half_of = [&](bool is_x, int half) -> half_tile {
             int strips = half * T::STRIPS / 2;
             if (is_x)
-                return {&s.x, half * T::X_BYTES / 2, 0,
+                return {&s.x,
+                        half * T::X_BYTES / 2,
+                        0,
                         origin.x + tap_x - v.pad_left + strips * p.strip_right,
-                        origin.y + tap_y - v.pad_top + strips * p.strip_down};
-            return {&s.w[half], T::X_BYTES + half * T::W_BYTES / 2, tap * s.tap_pitch,
-                    origin.col + s.w_offsets[half], 0};
+                        origin.y + tap_y - v.pad_top + strips * p.strip_down,
+                        cache_policy(STAY_USUAL)};
+            return {&s.w[half],
+                    T::X_BYTES + half * T::W_BYTES / 2,
+                    tap * s.tap_pitch,
+                    origin.col + s.w_offsets[half],
+                    0,
+                    cache_policy(p.w_stay)};
         };
         const half_tile common = half_of(shares_x, cluster_rank());
         const half_tile own[2] = {half_of(!shares_x, 0), half_of(!shares_x, 1)};
@@ -98,13 +108,18 @@ DEVICE void load_summand(const wgmma_parameters &p, const wgmma_summand &s, tile
             mbarrier_wait(r.is_free(), r.parity ^ 1);
             mbarrier_arrive_expecting(r.is_full(), T::STAGE_BYTES);
             tma_multicast(3, r.at() + common.offset, common.map, r.is_full(), common.col + col,
-                          common.row, common.layer);
+                          common.row, common.layer, common.policy);
 #pragma unroll
             for (const half_tile &h : own)
-                tma_load(r.at() + h.offset, h.map, r.is_full(), h.col + col, h.row, h.layer);
+                tma_load(r.at() + h.offset, h.map, r.is_full(), h.col + col, h.row, h.layer,
+                         h.policy);
             // So late that the operands do not push it out of the cache again.
-            if (--steps_left < T::STRIPS)
-                tma_prefetch(&p.residual, origin.col, origin.x + steps_left * p.strip_right,
+            if (--steps_left >= T::STRIPS)
+                continue;
+#pragma unroll 1
+            for (int half = 0; half < 2 - is_gated(p.product.step); half++)
+                tma_prefetch(&p.residual, origin.col + half * T::COLS / 2,
+                             origin.x + steps_left * p.strip_right,
                              origin.y + steps_left * p.strip_down);
         }
         tap_x = tap_x + 1 < v.size ? tap_x + 1 : 0;
@@ -159,6 +174,7 @@ DEVICE void release(uint32_t is_free) {
 template <value_type TYPE, typename T, typename Sum>
 DEVICE void multiply(Sum (&sums)[T::OWN_STRIPS][T::COLS / 2], int first_strip, int steps,
                      ring<T> &r) {
+    constexpr int PIECE_COLS = T::COLS / T::PIECES;
     uint32_t last_stage = 0;
     int i = 0;
 #pragma unroll 1
@@ -170,9 +186,13 @@ DEVICE void multiply(Sum (&sums)[T::OWN_STRIPS][T::COLS / 2], int first_strip, i
 #pragma unroll
         for (int part = 0; part < STEP_PARTS; part++)
 #pragma unroll
-            for (int j = 0; j < T::OWN_STRIPS; j++)
-                wgmma<TYPE>(sums[j], descriptor_plus(x, j * 64 * TILE_ROW_BYTES + 32 * part),
-                            descriptor_plus(w, 32 * part), true);
+            for (int j = 0; j < T::OWN_STRIPS * T::PIECES; j++) {
+                int strip = j / T::PIECES, piece = j % T::PIECES;
+                wgmma<TYPE>(*(Sum(*)[PIECE_COLS / 2])(sums[strip] + piece * PIECE_COLS / 2),
+                            descriptor_plus(x, strip * 64 * TILE_ROW_BYTES + 32 * part),
+                            descriptor_plus(w, piece * PIECE_COLS * TILE_ROW_BYTES + 32 * part),
+                            true);
+            }
         wgmma_commit();
         wgmma_wait<1>();
         if (i)
@@ -374,13 +394,14 @@ template <value_type TYPE, typename T> DEVICE void run_tiles(const wgmma_paramet
     }
 
 #define WGMMA_KERNELS(name, type)                                                                  \
+    WGMMA_KERNEL(name, type, 128, 288)                                                             \
     WGMMA_KERNEL(name, type, 128, 256)                                                             \
-    WGMMA_KERNEL(name, type, 128, 224)                                                             \
     WGMMA_KERNEL(name, type, 128, 192)                                                             \
     WGMMA_KERNEL(name, type, 128, 128)
 
 WGMMA_KERNELS(fp8, TYPE_F8_E4M3)
 WGMMA_KERNELS(i8, TYPE_I8)
 WGMMA_KERNELS(bf16, TYPE_BF16)
+WGMMA_KERNEL(bf16, TYPE_BF16, 128, 320)
 WGMMA_KERNEL(bf16, TYPE_BF16, 256, 128)
 WGMMA_KERNEL(bf16, TYPE_BF16, 128, 64)

@@ -122,23 +122,33 @@ DEVICE void tma_prefetch_map(const tensor_map *map) {
     asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory");
 }
 
+DEVICE uint64_t cache_policy(cache_stay stay) {
+    uint64_t policy;
+    if (stay == STAY_BRIEF)
+        asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+    else
+        asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy));
+    return policy;
+}
+
 // Copies a box, with zeros for what lies outside the tensor, and counts all its bytes on `barrier`.
 // `map` is in the kernel's parameters, and has three dimensions.
 DEVICE void tma_load(uint32_t to, const tensor_map *map, uint32_t barrier, int col, int row,
-                     int layer = 0) {
+                     int layer, uint64_t policy = cache_policy(STAY_USUAL)) {
     asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-                 " [%0], [%1, {%3, %4, %5}], [%2];" ::"r"(to),
-                 "l"(map), "r"(barrier), "r"(col), "r"(row), "r"(layer)
+                 ".L2::cache_hint [%0], [%1, {%3, %4, %5}], [%2], %6;" ::"r"(to),
+                 "l"(map), "r"(barrier), "r"(col), "r"(row), "r"(layer), "l"(policy)
                  : "memory");
 }
 
 // The same, to that place and barrier in each block of the cluster whose bit is in `ranks`.
 DEVICE void tma_multicast(uint16_t ranks, uint32_t to, const tensor_map *map, uint32_t barrier,
-                          int col, int row, int layer = 0) {
-    asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-                 ".multicast::cluster [%0], [%1, {%3, %4, %5}], [%2], %6;" ::"r"(to),
-                 "l"(map), "r"(barrier), "r"(col), "r"(row), "r"(layer), "h"(ranks)
-                 : "memory");
+                          int col, int row, int layer, uint64_t policy) {
+    asm volatile(
+        "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
+        ".multicast::cluster.L2::cache_hint [%0], [%1, {%3, %4, %5}], [%2], %6, %7;" ::"r"(to),
+        "l"(map), "r"(barrier), "r"(col), "r"(row), "r"(layer), "h"(ranks), "l"(policy)
+        : "memory");
 }
 
 // Into the second cache.
