@@ -126,10 +126,7 @@ template <int SIZE, bool IS_PAGED> DEVICE void attend(const flash_parameters &p)
             copy_tile<SIZE>(extent, KEYS, key_head, first_key + BLOCK);
         if (!IS_PAGED && p.bias.rows)
             add_bias(p, queries, scores, first_key);
-        float fades[2];
-        softmax.weigh(extent, scores, first_key, fades);
-        fade(sums, fades);
-        pack_weights<TYPE>(scores, weights);
+        softmax.weigh<TYPE>(extent, scores, first_key, weights, sums);
 #pragma unroll
         for (int key = 0; key < BLOCK; key += 16)
 #pragma unroll

@@ -22,8 +22,12 @@ struct running_softmax {
         return fade;
     }
 
+    MEMBER float weight_of(float score, float scale) const {
+        return fast_exp2(fmaf(score, scale, -top));
+    }
+
     MEMBER float weigh(float score, float scale) {
-        float weight = fast_exp2(fmaf(score, scale, -top));
+        float weight = weight_of(score, scale);
         total += weight;
         return weight;
     }
@@ -81,6 +85,7 @@ struct warp_softmax {
     query_rows queries;
     int clear_from, clear_to; // all the queries see these keys
     running_softmax rows[2];
+    bool is_fresh = true;
 
     // Of those that share a tile's keys, one has the sink.
     template <bool IS_PAGED>
@@ -102,13 +107,9 @@ struct warp_softmax {
         }
     }
 
-    // Turns scores into weights, and gives the factors for the sums so far.
-    template <bool IS_PAGED, int N>
-    MEMBER void weigh(const key_extent<IS_PAGED> &extent, float (&scores)[N], int first_key,
-                      float (&fades)[2]) {
-        if (first_key + 2 * N > clear_to || (IS_PAGED && first_key < clear_from))
-            hide(extent, scores, first_key);
-        float highest[4] = {scores[0], scores[1], scores[2], scores[3]}, scale = extent.p.scale;
+    template <int N, int M>
+    MEMBER void follow(const float (&scores)[N], float scale, float (&sums)[M]) {
+        float highest[4] = {scores[0], scores[1], scores[2], scores[3]}, fades[2];
 #pragma unroll
         for (int i = 4; i < N; i++)
             highest[i % 4] = fmaxf(highest[i % 4], scores[i]);
@@ -116,21 +117,35 @@ struct warp_softmax {
         for (int i = 0; i < 2; i++)
             fades[i] =
                 rows[i].follow(warp_max<4>(fmaxf(highest[2 * i], highest[2 * i + 1])) * scale);
+        scale_rows(sums, fades);
+    }
+
+    // Makes the next product's left operand: words 4 i to 4 i + 3 are for the keys from 16 i. The
+    // top seldom has to move after the first keys, so the highest score is looked for only if the
+    // weights turn out too large for F16.
+    template <value_type TYPE, bool IS_PAGED, int N, int M>
+    MEMBER void weigh(const key_extent<IS_PAGED> &extent, float (&scores)[N], int first_key,
+                      uint32_t (&weights)[N / 8][4], float (&sums)[M]) {
+        constexpr float HEAVIEST = 1 << 14;
+        if (first_key + 2 * N > clear_to || (IS_PAGED && first_key < clear_from))
+            hide(extent, scores, first_key);
+        float scale = extent.p.scale, totals[2];
+#pragma unroll 1
+        for (bool follows = is_fresh;; follows = true) {
+            if (follows)
+                follow(scores, scale, sums);
 #pragma unroll
-        for (int i = 0; i < N; i++)
-            scores[i] = rows[i / 2 % 2].weigh(scores[i], scale);
+            for (int i = 0; i < N / 2; i++) {
+                float low = rows[i % 2].weight_of(scores[2 * i], scale);
+                float high = rows[i % 2].weight_of(scores[2 * i + 1], scale);
+                totals[i % 2] = i < 2 ? low + high : totals[i % 2] + (low + high);
+                weights[i / 4][i % 4] = pack_pair(TYPE, low, high);
+            }
+            if (follows || __all_sync(ALL_LANES, totals[0] + totals[1] <= HEAVIEST))
+                break;
+        }
+        rows[0].total += totals[0];
+        rows[1].total += totals[1];
+        is_fresh = false;
     }
 };
-
-template <int N> DEVICE void fade(float (&sums)[N], const float (&fades)[2]) {
-    if (__any_sync(ALL_LANES, fades[0] != 1 || fades[1] != 1))
-        scale_rows(sums, fades);
-}
-
-// The next product's left operand: words 4 i to 4 i + 3 are for the keys from 16 i.
-template <value_type TYPE, int N>
-DEVICE void pack_weights(const float (&weights)[N], uint32_t (&packed)[N / 8][4]) {
-#pragma unroll
-    for (int i = 0; i < N / 2; i++)
-        packed[i / 4][i % 4] = pack_pair(TYPE, weights[2 * i], weights[2 * i + 1]);
-}

@@ -1,6 +1,6 @@
 // Flash attention on Hopper. Each block stays on its multiprocessor for tile after tile of 128
 // queries. One warpgroup copies, and two attend: while one has the tensor cores, the other finds
-// its softmax, which also overlaps its own product of the block before.
+// its softmax.
 #include "device/cuda/kernels/flash_jobs.cuh"
 #include "device/cuda/kernels/flash_rings.cuh"
 
@@ -118,62 +118,47 @@ DEVICE void attend_jobs(const hopper_flash_parameters &p, const key_extent<IS_PA
         group.pass_turn();
     float scores[BLOCK / 2] = {}, sums[SIZE / 2] = {};
     uint32_t weights[BLOCK / 16][4] = {};
-    warp_softmax softmax(extent, next.of_warp(warp), blockIdx.y == 0), before = softmax;
+    warp_softmax softmax(extent, next.of_warp(warp), blockIdx.y == 0);
     int2 blocks = next.blocks;
-    int part = next.part, part_before = 0;
-    bool has_keys = true, has_values = false, ends_before = false;
+    int part = next.part;
+    bool has_keys = true, has_values = false, is_last = false;
     group.queries.await();
 #pragma unroll 1
     for (;;) {
         if (has_keys)
             group.keys.await();
+        group.values.await();
         group.take_turn();
         group.start_scores(scores);
-        group.values.await();
         group.start_sums(sums, weights);
         group.pass_turn();
-        bool is_last = has_keys && blocks.x + 1 == blocks.y;
-        bool has_next = is_last && find_job<SIZE>(p, extent, ++round, next);
+        bool ends_before = is_last;
+        is_last = blocks.x + 1 == blocks.y;
 
-        wgmma_wait<1>();
+        wgmma_wait<0>();
         pin_registers(scores);
-        float fades[2] = {1, 1};
-        // The branch also keeps ptxas from waiting for the sums before it finds the softmax.
+        pin_registers(sums);
+        if (has_values)
+            group.values.release();
         if (has_keys) {
             group.keys.release();
             if (is_last)
                 group.queries.release();
-            softmax.weigh(extent, scores, blocks.x++ * BLOCK, fades);
         }
-        pin_registers(scores);
-        wgmma_wait<0>();
-        pin_registers(sums);
-        if (has_values)
-            group.values.release();
-        pack_weights<group_type::TYPE>(scores, weights);
-        if (!ends_before) {
-            fade(sums, fades);
-        } else {
-            finish_job<HOPPER_ATTENDERS>(extent, before, part_before, threadIdx.x - WARPGROUP,
-                                         sums);
+        if (ends_before) {
+            finish_job<HOPPER_ATTENDERS>(extent, softmax, part, threadIdx.x - WARPGROUP, sums);
             if (!has_keys)
                 break;
 #pragma unroll
             for (float &sum : sums)
                 sum = 0;
-        }
-
-        has_values = true;
-        ends_before = is_last;
-        if (is_last) {
-            before = softmax;
-            part_before = part;
-            has_keys = has_next;
-        }
-        if (has_next) {
             softmax = warp_softmax(extent, next.of_warp(warp), blockIdx.y == 0);
-            blocks = next.blocks;
             part = next.part;
+        }
+        softmax.weigh<group_type::TYPE>(extent, scores, blocks.x++ * BLOCK, weights, sums);
+        has_values = true;
+        if (is_last && (has_keys = find_job<SIZE>(p, extent, ++round, next))) {
+            blocks = next.blocks;
             group.queries.await();
         }
     }
