@@ -150,6 +150,7 @@ void experts_cases(check *t) {
         {300, 96, 64, 9, 2, TYPE_MXFP4, TYPE_MXFP4, USUAL | BIASES | ALIKE},
         {2101, 32, 32, 7, 2, TYPE_Q8_0, TYPE_Q8_0, TIES | SCALES},
         {300, 256, 256, 4, 1, TYPE_Q4_K, TYPE_Q4_K, USUAL},
+        {24, 800, 288, 9, 4, TYPE_MXFP4, TYPE_Q4_0, USUAL | BIASES | PITCH | VIEWS},
         {2, 256, 256, 4, 2, TYPE_Q4_K, TYPE_Q4_K, LARGE},
     };
     if (t->is_timing) {
@@ -168,5 +169,7 @@ void experts_cases(check *t) {
         int block = MAX(32, value_types[type].block_values), size = block < 256 ? 3 * block : block;
         add_experts(t, (experts_case){1, size, size, 2, 1, type, type, USUAL | ALIKE}, "", 0);
         add_experts(t, (experts_case){9, size, size, 2, 1, type, type, USUAL | ALIKE}, "", 0);
+        if (!is_cpu(t))
+            add_experts(t, (experts_case){100, size, size, 2, 1, type, type, USUAL}, "", 0);
     }
 }

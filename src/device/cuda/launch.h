@@ -13,6 +13,9 @@ typedef struct {
     int64_t cache_bytes;
 } abilities;
 
+// Steps over so many tokens are bound by their weights and their launches.
+enum { FEW_ROWS = 32 };
+
 enum { PARAMETER_BYTES = 4096, MAX_COUNTERS = 16384 };
 
 // Takes the launches of one step, which run one after another.

@@ -1,4 +1,6 @@
 // Products of a few tokens with stored weights.
+#include <string.h>
+
 #include "device/cuda/launch_tokens.h"
 
 #define NAME_OF(name)                                                                              \
@@ -11,6 +13,10 @@ const char *block_kernel_suffix(value_type type) {
     default:
         return "any";
     }
+}
+
+bool has_own_kernels(value_type type) {
+    return strcmp(block_kernel_suffix(type), "any") != 0;
 }
 
 static bool has_blocks(matrix w) {
@@ -118,9 +124,12 @@ bool has_one_token(const abilities *a, const step *s) {
     return s->product.out.rows == 1;
 }
 
-// Up to here, decoding a weight for each eight tokens costs less than writing it out and reading it
-// back.
+// Decoding a weight for each eight tokens costs less than writing it out and reading it back. And a
+// narrow, deep matrix, such as a router's, has too few tiles for a card.
 bool has_few_tokens(const abilities *a, const step *s) {
+    enum { NARROW = 512, DEEP = 1024 };
     (void)a;
-    return s->product.allows_rounded_x && s->product.out.rows <= 4 * FRAGMENT_TOKENS;
+    const product_step *p = &s->product;
+    bool is_narrow = p->out.cols <= NARROW && p->x.values.cols >= DEEP;
+    return p->out.rows <= FEW_ROWS && (p->allows_rounded_x || is_narrow);
 }

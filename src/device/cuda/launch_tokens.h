@@ -19,12 +19,13 @@ step_test has_one_token, has_few_tokens;
 staging staging_of(matrix w);
 // The end of the name of the kernel for weights in blocks.
 const char *block_kernel_suffix(value_type type);
+bool has_own_kernels(value_type type);
 // `p` has its job, mixture and product.
 void launch_staged_matvec(launches *list, matvec_parameters p, int groups);
 
 // launch_experts.c
-launcher launch_few_experts, launch_expert_tiles;
-step_test has_few_pairs;
+launcher launch_few_experts, launch_expert_tiles, launch_thin_tiles, launch_wide_tiles;
+step_test has_few_pairs, suits_thin_tiles, suits_wide_tiles;
 step_measure few_experts_scratch, expert_tiles_scratch;
 
 // launch_delta.c

@@ -123,7 +123,7 @@ void schedule(card *c, card_program *p, error *err) {
         p->tasks[i].step = &p->steps[order[i]];
         p->has_fetches = p->has_fetches || p->steps[i].op == OP_FETCH;
         p->makes_tokens = p->makes_tokens || (p->steps[i].op == OP_CACHED_ATTENTION &&
-                                              p->steps[i].cached.out.rows <= MATVEC_ROWS);
+                                              p->steps[i].cached.out.rows <= FEW_ROWS);
     }
     if (facts)
         cut(c, p, err);

@@ -3,6 +3,19 @@
 #include "device/cuda/kernels/mixture.cuh"
 #include "device/cuda/kernels/weight_halves.cuh"
 
+// Zeros past the end.
+DEVICE void load_tile_piece(const matrix &x, int row, int piece, float (&v)[8]) {
+#pragma unroll
+    for (int run = 0; run < 4; run++) {
+        int col = piece / 16 * SLAB_VALUES + 32 * run + piece % 16 * 2;
+        float pair[2] = {};
+        if (col < x.cols)
+            load_values(x, row, col, pair);
+        v[2 * run] = pair[0];
+        v[2 * run + 1] = pair[1];
+    }
+}
+
 // A block turns a row of x, which it also routes, or of hidden values into an operand.
 KERNEL(experts_operand, tile_parameters, PASS_THREADS, 4) {
     allow_next_launch();
@@ -22,12 +35,11 @@ KERNEL(experts_operand, tile_parameters, PASS_THREADS, 4) {
         squares = block_sum(squares, shared_as<float>());
     if (threadIdx.x == 0)
         global_as<float>(p.scales)[row] = scale * norm_factor(s, squares);
-    for (int col = threadIdx.x * 8; col < p.operand.cols; col += blockDim.x * 8) {
-        load_piece(gain, 0, col, gains);
-        load_piece(x, row, col, values);
+    for (int piece = threadIdx.x; piece < p.operand.cols / 8; piece += blockDim.x) {
+        load_tile_piece(gain, 0, piece, gains);
+        load_tile_piece(x, row, piece, values);
         apply_gains(gain, gains, values);
-        int at = col / SLAB_VALUES * SLAB_BYTES + piece_offset(col / 32 % 4, col / 8 % 4);
-        *(uint4 *)(row_at(p.operand, row) + at) = packed_piece(values, inverse_power_of_two(scale));
+        row_at<uint4>(p.operand, row)[piece] = packed_piece(values, inverse_power_of_two(scale));
     }
     if (p.job != EXPERTS_UP || warp_index() > 0)
         return;
@@ -94,6 +106,8 @@ KERNEL(experts_sort, tile_parameters, MAX_EXPERTS, 1) {
     int tile = sum_before((count + p.tile_tokens - 1) / p.tile_tokens, places + MAX_EXPERTS + 32);
     for (int done = 0; done < count; done += p.tile_tokens)
         tiles[tile++] = {expert, first + done, min(count - done, p.tile_tokens)};
+    if (expert == MAX_EXPERTS - 1)
+        *global_as<int>(p.used_tiles) = tile;
     visit_pairs(p, places, true);
 }
 

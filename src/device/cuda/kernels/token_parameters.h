@@ -74,16 +74,43 @@ typedef struct {
     int pair, row;
 } sorted_pair;
 
+// Where a token's results go, and their factor.
+typedef struct {
+    int pair;
+    float scale;
+} tile_token;
+
+// In an operand, each half of a slab is a part: 16 values of each of its four runs. They lie in
+// eight pieces, each with a pair from every run, which is how the tensor cores take them.
+enum { PART_BYTES = SLAB_BYTES / 2 };
+
 enum { TILE_TOKENS = 64, GROUP_TOKENS = 2 * FRAGMENT_TOKENS };
-enum { TILE_WARPS = 8, WARP_ROWS = 2 * FRAGMENT_ROWS, PASS_THREADS = 256 };
+enum { TILE_WARPS = 8, WARP_ROWS = 2 * FRAGMENT_ROWS, WEIGHT_STAGES = 2, PASS_THREADS = 256 };
+
+// For tiles of FRAGMENT_TOKENS: the warps of a multiprocessor, and the fragments that a block
+// holds.
+enum { THIN_WARPS = 24, THIN_STAGES = 3 };
+
+// With wgmma.
+enum { WIDE_TILE_TOKENS = 160, WIDTH_STEP = 32, GATHERED_PARTS = 4 };
+enum { WIDE_TILE_THREADS = 32 * (TILE_WARPS + GATHERED_PARTS) };
+
+typedef struct {
+    uint64_t is_full[GATHERED_PARTS], is_free[GATHERED_PARTS];
+    tile_token tokens[GATHERED_PARTS][WIDE_TILE_TOKENS];
+} tile_notes;
 
 // For all passes over many rows. `operand` is the product's x as F16 in whole slabs, under
 // `scales`. The second half's `products` are F16 too, under PRODUCT_UNIT times those scales.
 typedef struct {
     matvec_job job;
     staging staged;
-    int tile_tokens, tile_count;
-    address choices, sorted, tiles, scales;
+    int tile_tokens, tile_count; // those in use come first, and an empty one always follows
+    int groups;                  // of weight rows in a tile
+    uint32_t fragment_stride;    // in bytes
+    bool has_constant_weights, has_scales;
+    int weights_at, notes_at; // in shared memory
+    address choices, sorted, tiles, used_tiles, scales;
     matrix operand, products;
     mixture mix;
     product_step product;
