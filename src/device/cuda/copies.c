@@ -62,17 +62,13 @@ void copies_flush(card *c, error *err) {
 }
 
 void card_settle(card *c, error *err) {
-    bool is_idle = true;
-    for (int i = 0; i < LANES && c->lanes[i]; i++) {
-        CUresult result = cuStreamSynchronize(c->lanes[i]);
-        is_idle = is_idle && result == CUDA_SUCCESS;
-        card_check(c, result, "computing", err);
-    }
-    if (is_idle && !c->copies.mail.count)
-        c->copies.used = 0;
+    for (int i = 0; i < LANES && c->lanes[i]; i++)
+        card_check(c, cuStreamSynchronize(c->lanes[i]), "computing", err);
 }
 
-// The offset of `size` bytes of staging memory, at most a part, for a copy on `lane`.
+// The offset of `size` bytes of staging memory, at most a part, for a copy on `lane`. It moves on
+// even when the device is idle, since a card writes several times slower to what the host's caches
+// hold.
 static int64_t reserve(card *c, int64_t size, CUstream lane, error *err) {
     copy_state *s = &c->copies;
     s->early_bytes = NULL;
