@@ -5,8 +5,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
-enum { ARENA_BLOCK_BYTES = 64 << 10 };
+enum { ARENA_BLOCK_BYTES = 64 << 10, HUGE_PAGE = 2 << 20 };
 
 typedef struct arena_block {
     struct arena_block *older;
@@ -24,11 +25,21 @@ static bool is_too_large(size_t count, size_t size) {
     return size && count > PTRDIFF_MAX / 4 / size;
 }
 
+// Fewer faults, and fewer misses in the page tables. It is only advice, and may be refused.
+static void ask_for_huge_pages(void *bytes, size_t size) {
+    size_t skipped = -(uintptr_t)bytes % HUGE_PAGE;
+    if (size >= skipped + HUGE_PAGE)
+        madvise((char *)bytes + skipped, (size - skipped) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
+}
+
 void *allocate(size_t count, size_t size, error *err) {
     if (failed(err))
         return NULL;
     void *bytes = is_too_large(count, size) ? NULL : calloc(MAX(count * size, 1), 1);
-    return bytes ? bytes : out_of_memory(count, size, err);
+    if (!bytes)
+        return out_of_memory(count, size, err);
+    ask_for_huge_pages(bytes, count * size);
+    return bytes;
 }
 
 void *arena_allocate(arena *pool, size_t count, size_t size, error *err) {

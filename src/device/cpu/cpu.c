@@ -6,7 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
-#include <sys/mman.h>
 
 #include "base/clock.h"
 #include "base/host_memory.h"
@@ -14,7 +13,7 @@
 #include "device/cpu/host.h"
 #include "device/device.h"
 
-enum { BUFFER_ALIGNMENT = 256, HUGE_PAGE = 2 << 20, MAX_THREADS = 1024 };
+enum { BUFFER_ALIGNMENT = 256, MAX_THREADS = 1024 };
 static const double SECONDS_BETWEEN_ASKS = 0.05;
 
 // Fastest first. A processor that runs one tier runs all after it.
@@ -117,20 +116,13 @@ static char *bytes_of(const buffer *memory) {
     return (char *)(uintptr_t)memory->at;
 }
 
-// Fewer faults, and fewer misses in the page tables. It is only advice, and may be refused.
-static void ask_for_huge_pages(const buffer *memory) {
-    int64_t first = round_up((int64_t)memory->at, HUGE_PAGE);
-    int64_t pages = ((int64_t)memory->at + memory->size - first) / HUGE_PAGE;
-    if (pages > 0)
-        madvise((void *)(uintptr_t)first, pages * HUGE_PAGE, MADV_HUGEPAGE);
-}
-
 static memory_state cpu_memory(device *dev) {
     (void)dev;
     return (memory_state){host_used_bytes(), host_free_bytes()};
 }
 
-static buffer *new_buffer(int64_t size, error *err) {
+static buffer *cpu_allocate(device *dev, int64_t size, error *err) {
+    (void)dev;
     cpu_buffer *memory = NEW(cpu_buffer, 1, err);
     void *allocation = allocate(1, (size_t)size + BUFFER_ALIGNMENT, err);
     if (!allocation) {
@@ -140,14 +132,6 @@ static buffer *new_buffer(int64_t size, error *err) {
     address at = ((uintptr_t)allocation + BUFFER_ALIGNMENT - 1) / BUFFER_ALIGNMENT;
     *memory = (cpu_buffer){{at * BUFFER_ALIGNMENT, size}, allocation};
     return &memory->base;
-}
-
-static buffer *cpu_allocate(device *dev, int64_t size, error *err) {
-    (void)dev;
-    buffer *memory = new_buffer(size, err);
-    if (memory)
-        ask_for_huge_pages(memory);
-    return memory;
 }
 
 static void cpu_release(device *dev, buffer *memory) {
@@ -195,7 +179,8 @@ static device *cpu_open(size_t index, const pumice_device_options *options, erro
                             !(sets[i].feature && is_masked(options, sets[i].feature));
     cpu->threads = options->threads > 0 ? options->threads : host_physical_cores();
 
-    cpu->own = new_buffer(type_bytes(TYPE_F32, (int64_t)cpu->threads * OWN_FLOATS), err);
+    cpu->own =
+        cpu_allocate(&cpu->base, type_bytes(TYPE_F32, (int64_t)cpu->threads * OWN_FLOATS), err);
     if (failed(err)) {
         cpu_close(dev);
         return NULL;
