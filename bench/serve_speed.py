@@ -39,10 +39,21 @@ def tokens_a_second(server: Server, chats: int, tokens: int) -> float:
 
 
 def measure_chats(server: Server, options: argparse.Namespace) -> None:
+    names = ["batch_seconds", "batches", "prompt_seconds"]
     rates = {}
     for chats in (1, options.chats):
-        runs = [tokens_a_second(server, chats, options.tokens) for _ in range(1 + options.repeats)]
-        rates[chats] = statistics.median(runs[1:])
+        tokens_a_second(server, chats, options.tokens)
+        before = [server.metric(f"pumice_chat_{name}_total") for name in names]
+        runs = [tokens_a_second(server, chats, options.tokens) for _ in range(options.repeats)]
+        rates[chats] = statistics.median(runs)
+        writing, steps, reading = (
+            server.metric(f"pumice_chat_{name}_total") - start
+            for name, start in zip(names, before, strict=True)
+        )
+        print(
+            f"{chats} at once: a step takes {writing / steps * 1e3:.2f} ms, "
+            f"a prompt {reading / chats / options.repeats * 1e3:.1f} ms"
+        )
     print(
         f"1 chat: {rates[1]:.1f} tokens/s; {options.chats} chats: {rates[options.chats]:.1f} "
         f"tokens/s, {rates[options.chats] / rates[1]:.2f} times as many"

@@ -231,16 +231,23 @@ static bool reads_before(const slot *one, const slot *other) {
     return one->has_read != other->has_read ? other->has_read : one->taken_at < other->taken_at;
 }
 
+static slot *next_reader(const server *s, struct text_model *model) {
+    slot *reader = NULL;
+    for (slot *place = model->slots; place < model->slots + slot_count(s); place++)
+        if (place->guest && place->reply->unread_tokens && (!reader || reads_before(place, reader)))
+            reader = place;
+    return reader;
+}
+
 // A token of each reply, and a slice of one prompt: of a new one, since most are short, or else of
-// the oldest. After that, the replies that are being written get half as long to themselves.
+// the oldest. After that, the replies that are being written get half as long to themselves. New
+// prompts that are quickly read go together, so that their replies share every batch.
 static void take_turn(server *s, struct text_model *model) {
-    slot *writers[PUMICE_MAX_CONVERSATIONS], *reader = NULL;
+    slot *writers[PUMICE_MAX_CONVERSATIONS], *reader = next_reader(s, model);
     int count = 0;
     for (slot *place = model->slots; place < model->slots + slot_count(s); place++)
         if (place->guest && !place->reply->unread_tokens)
             writers[count++] = place;
-        else if (place->guest && (!reader || reads_before(place, reader)))
-            reader = place;
     if (count) {
         metric_add(&text_metrics[BATCHES], 1);
         advance(s, writers, count, &text_metrics[WRITING_TIME]);
@@ -248,10 +255,13 @@ static void take_turn(server *s, struct text_model *model) {
     double start = seconds_now();
     if (!reader || (count && reader->has_read && start < model->next_slice_at))
         return;
-    reader->has_read = true;
-    advance(s, &reader, 1, &text_metrics[READING_TIME]);
-    if (reader->reply->unread_tokens)
-        model->next_slice_at = seconds_now() + (seconds_now() - start) / 2;
+    do {
+        reader->has_read = true;
+        advance(s, &reader, 1, &text_metrics[READING_TIME]);
+        if (reader->reply->unread_tokens)
+            model->next_slice_at = seconds_now() + (seconds_now() - start) / 2;
+        reader = next_reader(s, model);
+    } while (reader && !reader->has_read && seconds_now() - start < SLICE_SECONDS / 2);
 }
 
 static void drop_abandoned(server *s, struct text_model *model) {
