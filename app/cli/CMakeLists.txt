@@ -6,6 +6,9 @@ pumice_sources(sources)
 add_executable(pumice ${sources})
 target_include_directories(pumice PRIVATE "${PROJECT_SOURCE_DIR}/include")
 target_link_libraries(pumice PRIVATE pumice_server pumice_engine PkgConfig::program_packages m)
+if(TARGET pumice_cuda_module)
+    add_dependencies(pumice pumice_cuda_module)
+endif()
 
 # The program looks for the sample model relative to itself. Copies, so that build/ can be moved.
 file(GLOB sample_files CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/sample/*.gguf"

@@ -13,15 +13,14 @@ enum { MAX_DEVICES = 32 };
 typedef struct {
     const char *name;
     const device_backend *backend;
-    bool must_be_named;
 } backend_row;
 
 static const backend_row backends[] = {
-    {"cuda", &cuda_loader, .must_be_named = true}, // until it has run on a card
+    {"cuda", &cuda_loader},
 #ifdef PUMICE_VULKAN
-    {"vulkan", &vulkan_backend, .must_be_named = false},
+    {"vulkan", &vulkan_backend},
 #endif
-    {"cpu", &cpu_backend, .must_be_named = false},
+    {"cpu", &cpu_backend},
 };
 
 static bool starts_with(const char *text, const char *prefix) {
@@ -44,28 +43,24 @@ static int preference(const pumice_device_info *info) {
     return 0;
 }
 
-// Back ends count the same card's memory a little differently.
+// Back ends count the same card's memory differently, and may spell its name differently too.
 static bool is_better(const pumice_device_info *later, const pumice_device_info *earlier) {
     if (!earlier)
         return true;
     if (preference(later) != preference(earlier))
         return preference(later) > preference(earlier);
-    return later->memory > earlier->memory + earlier->memory / 16;
-}
-
-static size_t list_devices(bool wants_all, pumice_device_info *devices, size_t capacity) {
-    size_t count = 0;
-    for (size_t i = 0; i < COUNT(backends); i++)
-        if (wants_all || !backends[i].must_be_named)
-            count += backends[i].backend->list(devices + count, capacity - count);
-    return count;
+    bool is_same_card = backend_named_in(later->name) != backend_named_in(earlier->name) &&
+                        strcmp(later->description, earlier->description) == 0;
+    return !is_same_card && later->memory > earlier->memory + earlier->memory / 16;
 }
 
 size_t device_list(pumice_device_info *devices, size_t capacity) {
-    size_t count = list_devices(true, devices, capacity);
+    size_t count = 0;
+    for (size_t i = 0; i < COUNT(backends); i++)
+        count += backends[i].backend->list(devices + count, capacity - count);
     pumice_device_info *best = NULL;
     for (size_t i = 0; i < count; i++)
-        if (!backend_named_in(devices[i].name)->must_be_named && is_better(&devices[i], best))
+        if (is_better(&devices[i], best))
             best = &devices[i];
     for (size_t i = 0; i < count; i++)
         devices[i].is_default = &devices[i] == best;
@@ -82,7 +77,7 @@ static bool answers_to(const pumice_device_info *info, const char *name) {
 
 static void fail_to_find(const char *name, error *err) {
     pumice_device_info devices[MAX_DEVICES];
-    size_t count = list_devices(true, devices, MAX_DEVICES);
+    size_t count = device_list(devices, MAX_DEVICES);
     char present[MAX_DEVICES * (sizeof devices[0].name + 2)] = "";
     for (size_t i = 0; i < count; i++) {
         size_t length = strlen(present);
@@ -101,8 +96,8 @@ pumice_device_info device_find(const char *name, error *err) {
         return devices[0];
     // A driver that is not asked for takes no time to start, and may be broken.
     const backend_row *named = backend_named_in(name);
-    size_t count = named ? named->backend->list(devices, MAX_DEVICES)
-                         : list_devices(false, devices, MAX_DEVICES);
+    size_t count =
+        named ? named->backend->list(devices, MAX_DEVICES) : device_list(devices, MAX_DEVICES);
 
     const pumice_device_info *best = NULL;
     for (size_t i = 0; i < count; i++) {

@@ -182,12 +182,12 @@ static void any_thread_may_use_a_device(void **state) {
     finish(dev);
 }
 
-static void it_must_be_named(void **state) {
+static void it_is_the_default(void **state) {
     (void)state;
     fail_call(0, 0);
     error err = {0};
     assert_string_equal(device_find("CUDA", &err).name, "cuda0");
-    assert_string_not_equal(device_find(NULL, &err).name, "cuda0");
+    assert_string_equal(device_find(NULL, &err).name, "cuda0");
     assert_no_error(&err);
 }
 
@@ -199,7 +199,7 @@ int main(void) {
         cmocka_unit_test(a_kernel_that_does_not_load_is_refused),
         cmocka_unit_test(a_plan_may_fill_the_room_under_a_cap),
         cmocka_unit_test(any_thread_may_use_a_device),
-        cmocka_unit_test(it_must_be_named),
+        cmocka_unit_test(it_is_the_default),
     };
     return cmocka_run_group_tests(tests, find_stand_in, NULL);
 }

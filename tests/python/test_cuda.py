@@ -43,9 +43,9 @@ def test_the_emulator_finds_planted_faults(kernel, finding):
 
 
 @pytest.mark.parametrize(("card", "tier"), [(90, "hopper"), (86, "ampere"), (120, "ampere")])
-def test_a_card_is_listed_but_not_chosen(card, tier):
+def test_a_card_is_listed_and_chosen(card, tier):
     line = emulated("devices", card=card).stdout.splitlines()[1]
-    assert line.startswith("cuda0") and tier in line and "default" not in line
+    assert line.startswith("cuda0") and tier in line and line.endswith("(default)")
 
 
 @pytest.mark.parametrize(("card", "cause"), [(75, "Ampere"), (0, "no CUDA-capable device")])
