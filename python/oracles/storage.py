@@ -28,9 +28,15 @@ QUANTISED = [*ROUNDED_BLOCKS, *RANDOM_BLOCKS]
 
 
 def blocks_like(values: np.ndarray, type_name: str) -> np.ndarray:
-    """Random blocks, each as large as its `values`."""
+    """Random blocks, each as large as its `values`.
+
+    A quantiser's groups are nearly centred. Random means would give a matrix a few large singular
+    values, which magnify every rounding error.
+    """
     targets = values.reshape(-1, gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[type_name]][0])
-    return random_blocks(type_name, targets.std(axis=1), str(targets[0, :4]))
+    return random_blocks(
+        type_name, targets.std(axis=1), str(targets[0, :4]), has_centred_groups=True
+    )
 
 
 def encode(values: np.ndarray, type_name: str) -> tuple[Tensor, np.ndarray]:

@@ -12,7 +12,7 @@ from oracles.pictures import scene
 from programs import BUILD, pumice, succeed
 
 # Of the relative error: with f32 operands, with 16 bits and with 8, as in test_networks.py.
-EXACT, ROUNDED, INT8 = 3e-4, 0.03, 0.08
+EXACT, ROUNDED, INT8 = 3e-4, 0.03, 0.05
 MISTAKE = 0.1
 
 

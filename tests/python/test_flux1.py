@@ -24,7 +24,7 @@ from oracles.t5 import SMALL_T5, T5_XXL
 from programs import BUILD, CPU, F32_CPU, draw, pumice, read_picture, run, run_network, succeed
 
 # Of the relative error: see test_networks.py.
-EXACT, ROUNDED, INT8, MISTAKE = 3e-4, 0.03, 0.08, 0.1
+EXACT, ROUNDED, INT8, MISTAKE = 3e-4, 0.03, 0.05, 0.1
 FLOOR_IN_8_BITS, F32_FLOOR = 39, 55  # dB
 
 DEEPER = replace(SMALL_DEV, double_blocks=2, single_blocks=2)

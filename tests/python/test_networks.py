@@ -20,8 +20,8 @@ from programs import run_network
 # Of the relative error. With f32 operands, the reference's own rounding of the timestep's angles,
 # which reach 1000, leaves the most. Otherwise operands are rounded to as few as 8 significant bits,
 # and for quantised and FP8 weights to int8, which costs five to six times as much. Sharp attention
-# magnifies both: the most sensitive file, Klein's Q5_K, gives 0.012 and 0.066.
-EXACT, ROUNDED, INT8 = 3e-4, 0.03, 0.08
+# magnifies both: the most sensitive file, Klein's Q5_K, gives 0.008 and 0.039.
+EXACT, ROUNDED, INT8 = 3e-4, 0.03, 0.05
 MISTAKE = 0.1
 
 # Widths of 256 hold the largest blocks.

@@ -14,7 +14,7 @@ from oracles.qwen_image import QwenImage
 from oracles.reference import relative_error
 from programs import BUILD, CPU, pumice, run_network, succeed
 
-EXACT, ROUNDED, INT8, MISTAKE = 3e-4, 0.03, 0.08, 0.1  # as in test_networks.py
+EXACT, ROUNDED, INT8, MISTAKE = 3e-4, 0.03, 0.05, 0.1  # as in test_networks.py
 NETWORK = QwenImage(256, layers=3, text_width=256, mlp_ratio=2)
 
 

@@ -23,7 +23,7 @@ from oracles.reference import Request
 from oracles.stable_diffusion import PUBLISHED, SMALL, hollow_checkpoint, scheduler
 from programs import BUILD, F32_CPU, draw, pumice, read_picture, run, run_network, succeed
 
-EXACT, ROUNDED, INT8, MISTAKE = 1e-4, 0.03, 0.08, 0.1  # relative errors
+EXACT, ROUNDED, INT8, MISTAKE = 1e-4, 0.03, 0.05, 0.1  # relative errors
 FLOOR, FLOOR_IN_8_BITS, F32_FLOOR = 44, 39, 65  # dB
 PEER_FLOOR = 52  # it rounds to f16, approximates GELU and starts from a little less noise
 
