@@ -104,7 +104,7 @@ stage_racecheck() {
 
 # check_models NAME FILES...
 check_models() {
-    limit=$((4 * limit)) shows='passed' attempt "$1" "$python" -m pytest -q --tb=line \
+    limit=$((5 * limit)) shows='passed' attempt "$1" "$python" -m pytest -q --tb=line \
         -n $((jobs < 8 ? jobs : 8)) -k "[cuda or -cuda" "${@:2}"
 }
 
@@ -154,11 +154,12 @@ stage_first_contact() {
 
 # The programs and all their libraries but the C library's, for a machine that cannot build them.
 stage_pack() {
-    local packed=$build/packed programs=(pumice check_kernels run_network run_language)
+    local packed=$build/packed programs=(pumice check_kernels run_network run_language draw_in_turn)
     programs+=("${runtime_tests[@]}" "${plan_tests[@]}" libpumice-cuda.so)
     rm -rf "$packed"
     mkdir -p "$packed/lib"
     (cd "$build" && cp "${programs[@]}" packed) && strip "${programs[@]/#/$packed/}" || exit
+    cp -r "$build/share" "$packed" || exit
     ldd "${programs[@]/#/$packed/}" | awk '$3 ~ /^\// { print $3 }' | sort -u |
         grep -vE '/lib(c|m|dl|pthread|resolv|cuda)\.so' | xargs cp -t "$packed/lib" || exit
     tar -C "$build" -czf "$packed.tar.gz" packed && du -h "$packed.tar.gz"

@@ -38,7 +38,9 @@ stage_lint() {
     find python bench sample src -name '*.py' -print0 | xargs -0 $python -m mypy
     # By default the analyser takes 225000 steps through each function, and spends minutes going
     # round the same loops.
-    local flags=(--extra-arg={-Xclang,-analyzer-config,-Xclang,max-nodes=25000})
+    local steps=10000
+    [[ -z $all ]] || steps=50000
+    local flags=(--extra-arg={-Xclang,-analyzer-config,-Xclang,max-nodes=$steps})
     # With this name defined, immintrin.h includes only the instructions that a file is compiled for.
     flags+=(--extra-arg=-D__SCE__)
     local left_out=(-path '*/windows/*')

@@ -51,6 +51,7 @@ def assert_squeezed(outcome):
 
 
 @pytest.mark.parametrize("name", PROFILES)
+@pytest.mark.slow("radeon890m", "rx470")
 def test_a_real_device(files, name):
     outcome = draw_rightly(files, *VULKAN, devices=name, validated=True)
     assert f"(imitated)), {PROFILES[name][0]} kernels" in outcome.log
@@ -58,6 +59,7 @@ def test_a_real_device(files, name):
 
 
 @pytest.mark.parametrize("name", PROFILES)
+@pytest.mark.slow("adreno830", "rx6950xt")
 def test_a_real_device_with_little_memory(deep_files, name):
     # The others hold staging buffers in the host's heap, or in a second one.
     sizes = {"heap": "4M" if name == "adreno830" else "2M", "allocation": "1088K"}

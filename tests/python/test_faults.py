@@ -17,8 +17,8 @@ PASSING += ["allocation:N:lost-later", "pipeline:N:unknown", "submit:N:lost", "s
 LASTING = [f"{call}:N+" for call in CALLS] + ["submit:N+:lost"]
 PLAIN = ["--backend", "vulkan", "--tier", "plain"]
 STAGE = r"opening vulkan0|text encoder|diffusion model|VAE"
-# Under the sanitizers a run takes several times as long, so they try every so many.
-STRIDE = int(os.environ.get("PUMICE_TEST_STRIDE", 1))
+# Every so many calls fail in turn: all in `make test-all`, and fewer under the slow sanitizers.
+STRIDE = int(os.environ.get("PUMICE_TEST_STRIDE", 1 if os.environ.get("PUMICE_TEST_ALL") else 3))
 
 
 @pytest.fixture(scope="module")
