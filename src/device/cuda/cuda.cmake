@@ -20,7 +20,7 @@ foreach(source ${kernel_sources})
     list(TRANSFORM code PREPEND --generate-code=)
     set(fatbin "${cuda_generated}/${name}.fatbin")
     add_custom_command(OUTPUT "${fatbin}" DEPENDS "${source}" DEPFILE "${fatbin}.d"
-        COMMAND "${CUDAToolkit_NVCC_EXECUTABLE}" -fatbin -std=c++17 ${code} -lineinfo
+        COMMAND "${CUDAToolkit_NVCC_EXECUTABLE}" -fatbin -std=c++17 ${code}
                 -Xfatbin=-compress-all
                 ${PUMICE_NVCC_FLAGS} $<$<BOOL:${PUMICE_WERROR}>:--Werror=all-warnings>
                 "-I${PROJECT_SOURCE_DIR}/src" "-I${cuda_folder}" -MD -MF "${fatbin}.d"
