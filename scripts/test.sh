@@ -104,7 +104,9 @@ stage_vulkan() {
         printf '%s\nThe validation layer did not load.\n' "$loader_log" >&2
         return 1
     fi
-    PUMICE_SHIM_ROLL=1 validated "$PUMICE_BUILD/check_kernels" --backend vulkan
+    local extent=(--brief)
+    [[ -z $all ]] || extent=()
+    PUMICE_SHIM_ROLL=1 validated "$PUMICE_BUILD/check_kernels" --backend vulkan "${extent[@]}"
     PUMICE_SHIM_ROLL=1 validated "$PUMICE_BUILD/test_plan_plan"
     for test in plan_precision device_kernel_choice engine_placement; do
         validated "$PUMICE_BUILD/test_$test"

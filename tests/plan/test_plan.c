@@ -206,7 +206,9 @@ static void check_random_graph(uint64_t seed, int rows, const arrangement *where
 
 // A GPU compiles a pipeline for each new row pass, and a software one takes its time.
 static uint64_t seeds(uint64_t on_cpu, uint64_t on_gpu) {
-    return dev->narrow_type == TYPE_F32 ? on_cpu : on_gpu;
+    if (dev->narrow_type != TYPE_F32)
+        return on_gpu;
+    return getenv("PUMICE_TEST_ALL") ? on_cpu : on_cpu / 3;
 }
 
 static void random_graphs_keep_their_values(void **state) {
