@@ -108,10 +108,14 @@ check_models() {
         -n $((jobs < 8 ? jobs : 8)) -k "[cuda or -cuda" "${@:2}"
 }
 
-stage_models() {
+check_all_models() {
     local files
     mapfile -t files < <(grep -lE '[( ]device[,)]' tests/python/test_*.py)
-    check_models "models on $PUMICE_TEST_DEVICES" "${files[@]}"
+    check_models "models on $PUMICE_TEST_DEVICES" "${files[@]}" "$@"
+}
+
+stage_models() {
+    check_all_models --slow
 }
 
 stage_kernel_times() {
@@ -201,7 +205,7 @@ stage_emulated() (
     stage_plans
     PUMICE_TEST_ALL_CASES=1 check_models "language models" tests/python/test_language_{logits,caches}.py
     # CUDA ignores a tier of Vulkan's, but the name picks that tier's sample of the cases.
-    PUMICE_TEST_DEVICES=cuda:plain stage_models
+    PUMICE_TEST_DEVICES=cuda:plain check_all_models
 )
 
 : "${1:?usage: scripts/cuda.sh STAGE...}"

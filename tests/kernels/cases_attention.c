@@ -134,6 +134,8 @@ void attention_cases(check *t) {
     }
     for (int i = 0; i < (int)COUNT(cases); i++)
         add_attention(t, cases[i], i);
+    if (takes_long_cases(t))
+        add_attention(t, (attention_case){600, 330, 60, 20, 128, RISING, .layout = PADDED}, 1);
     // A software GPU compiles for seconds for each size.
     for (int size = 8; size <= MAX_HEAD_SIZE && !is_software_gpu(t); size += 8)
         add_attention(t, (attention_case){37, 77, 4, 2, size, SHARP, .layout = VIEW}, size / 8);

@@ -165,12 +165,11 @@ void experts_cases(check *t) {
                                                 : 0);
     if (is_software_gpu(t) && !t->wants_all_types)
         return;
-    // So much that each block of a large card goes on from one share of the work to the next.
     static const experts_case long_cases[] = {
         {48, 512, 1024, 64, 4, TYPE_Q4_K, TYPE_Q6_K, USUAL},
         {1200, 256, 768, 24, 1, TYPE_Q4_K, TYPE_Q8_0, USUAL},
     };
-    for (size_t i = 0; i < COUNT(long_cases) && !is_cpu(t) && !is_software_gpu(t); i++)
+    for (size_t i = 0; i < COUNT(long_cases) && takes_long_cases(t); i++)
         add_experts(t, long_cases[i], "", 0);
     for (int type = 0; type < TYPE_COUNT; type++) {
         int block = MAX(32, value_types[type].block_values), size = block < 256 ? 3 * block : block;

@@ -235,6 +235,8 @@ static void add_usual_products(check *t, value_type type) {
     add_product(t, (product_case){144, 160, 320, RESIDUAL | ALIKE | VIEWS}, type, 1);
     if (!t->kernel->is_variant && !t->kernel->is_8_bit && !reads_stored(t))
         add_product(t, (product_case){4200, t->is_brief ? 8 : 136, 8, BIAS}, type, 1);
+    if (takes_long_cases(t) && !t->kernel->is_variant && !reads_stored(t))
+        add_product(t, (product_case){4128, 1920, 256, BIAS | RESIDUAL | ALIKE}, type, 1);
 }
 
 // A kernel declines the few rows for which 8 bits would be slower.

@@ -83,6 +83,11 @@ static inline bool is_software_gpu(const check *t) {
            (strstr(t->dev->info.description, "software GPU") && (t->is_brief || t->is_timing));
 }
 
+// Those in which each block of a large card goes on from one share of the work to the next.
+static inline bool takes_long_cases(const check *t) {
+    return !is_cpu(t) && !is_software_gpu(t) && !t->is_brief;
+}
+
 // samples.c
 
 typedef enum {
