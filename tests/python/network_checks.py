@@ -1,4 +1,4 @@
-"""What the tests of Qwen3-VL and of the models that read with it share."""
+"""What the tests of networks share."""
 
 import math
 import re
@@ -11,7 +11,10 @@ from oracles import reference
 from oracles.pictures import scene
 from programs import BUILD, pumice, succeed
 
-# Of the relative error: with f32 operands, with 16 bits and with 8, as in test_networks.py.
+# Of the relative error. With f32 operands, the reference's own rounding of the timestep's angles,
+# which reach 1000, leaves the most. Otherwise operands are rounded to as few as 8 significant bits,
+# and for quantised and FP8 weights to int8, which costs five to six times as much. Sharp attention
+# magnifies both: the most sensitive file, Klein's Q5_K, gives 0.008 and 0.039.
 EXACT, ROUNDED, INT8 = 3e-4, 0.03, 0.05
 MISTAKE = 0.1
 

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from network_checks import EXACT, INT8, MISTAKE, ROUNDED
 from oracles import flux1, flux1_peer, reference
 from oracles.clip import CLIP_L
 from oracles.containers import Tensor, write_gguf, write_safetensors, write_shards
@@ -23,8 +24,6 @@ from oracles.reference import Request
 from oracles.t5 import SMALL_T5, T5_XXL
 from programs import BUILD, CPU, F32_CPU, draw, pumice, read_picture, run, run_network, succeed
 
-# Of the relative error: see test_networks.py.
-EXACT, ROUNDED, INT8, MISTAKE = 3e-4, 0.03, 0.05, 0.1
 FLOOR_IN_8_BITS, F32_FLOOR = 39, 55  # dB
 
 DEEPER = replace(SMALL_DEV, double_blocks=2, single_blocks=2)

@@ -7,6 +7,7 @@ from functools import cache
 import numpy as np
 import pytest
 
+from network_checks import EXACT, INT8, MISTAKE, ROUNDED
 from oracles import reference
 from oracles.files import write_network
 from oracles.flux2 import Flux2
@@ -16,13 +17,6 @@ from oracles.qwen3 import Qwen3
 from oracles.storage import QUANTISED, SCALED_FP8
 from oracles.vocabulary import token_id
 from programs import run_network
-
-# Of the relative error. With f32 operands, the reference's own rounding of the timestep's angles,
-# which reach 1000, leaves the most. Otherwise operands are rounded to as few as 8 significant bits,
-# and for quantised and FP8 weights to int8, which costs five to six times as much. Sharp attention
-# magnifies both: the most sensitive file, Klein's Q5_K, gives 0.008 and 0.039.
-EXACT, ROUNDED, INT8 = 3e-4, 0.03, 0.05
-MISTAKE = 0.1
 
 # Widths of 256 hold the largest blocks.
 NETWORKS = {

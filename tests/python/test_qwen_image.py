@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 import pytest
 
+from network_checks import EXACT, INT8, MISTAKE, ROUNDED
 from oracles import qwen_image
 from oracles.containers import write_gguf, write_safetensors, write_shards
 from oracles.files import DIFFUSION_PREFIX, hollow, prefixed, stored, write_network
@@ -14,7 +15,6 @@ from oracles.qwen_image import QwenImage
 from oracles.reference import relative_error
 from programs import BUILD, CPU, pumice, run_network, succeed
 
-EXACT, ROUNDED, INT8, MISTAKE = 3e-4, 0.03, 0.05, 0.1  # as in test_networks.py
 NETWORK = QwenImage(256, layers=3, text_width=256, mlp_ratio=2)
 
 

@@ -14,6 +14,7 @@ from diffusers import DPMSolverMultistepScheduler
 from diffusers.schedulers import AysSchedules
 from PIL import Image
 
+from network_checks import INT8, MISTAKE, ROUNDED
 from oracles import clip, reference, stable_diffusion, stable_diffusion_peer, unet
 from oracles.containers import Tensor, write_gguf, write_safetensors, write_shards
 from oracles.files import DIFFUSION_PREFIX, hollow, prefixed, write_network
@@ -23,7 +24,7 @@ from oracles.reference import Request
 from oracles.stable_diffusion import PUBLISHED, SMALL, hollow_checkpoint, scheduler
 from programs import BUILD, F32_CPU, draw, pumice, read_picture, run, run_network, succeed
 
-EXACT, ROUNDED, INT8, MISTAKE = 1e-4, 0.03, 0.05, 0.1  # relative errors
+EXACT = 1e-4  # of the relative error; tighter than the other networks'
 FLOOR, FLOOR_IN_8_BITS, F32_FLOOR = 44, 39, 65  # dB
 PEER_FLOOR = 52  # it rounds to f16, approximates GELU and starts from a little less noise
 
