@@ -150,6 +150,7 @@ void experts_cases(check *t) {
         {300, 96, 64, 9, 2, TYPE_MXFP4, TYPE_MXFP4, USUAL | BIASES | ALIKE},
         {2101, 32, 32, 7, 2, TYPE_Q8_0, TYPE_Q8_0, TIES | SCALES},
         {300, 256, 256, 4, 1, TYPE_Q4_K, TYPE_Q4_K, USUAL},
+        {16, 800, 288, 9, 4, TYPE_MXFP4, TYPE_Q4_0, USUAL | BIASES | PITCH | VIEWS},
         {24, 800, 288, 9, 4, TYPE_MXFP4, TYPE_Q4_0, USUAL | BIASES | PITCH | VIEWS},
         {2, 256, 256, 4, 2, TYPE_Q4_K, TYPE_Q4_K, LARGE},
     };
