@@ -53,6 +53,13 @@ static const char *value_of(const char *flag, char **arguments) {
     return *rest == '=' ? rest + 1 : *rest ? NULL : arguments[1] ? arguments[1] : "";
 }
 
+static bool has_random_weights(const char *model) {
+    for (size_t i = 0; pumice_bench_model_name(i); i++)
+        if (strcasecmp(model, pumice_bench_model_name(i)) == 0)
+            return true;
+    return false;
+}
+
 bool names_language_bench(int count, char **arguments) {
     const char *model = NULL;
     for (char **next = arguments; next < arguments + count; next++) {
@@ -61,10 +68,7 @@ bool names_language_bench(int count, char **arguments) {
         const char *named = value_of("-m", next) ? value_of("-m", next) : value_of("--model", next);
         model = named ? named : model;
     }
-    for (size_t i = 0; model && pumice_bench_model_name(i); i++)
-        if (strcasecmp(model, pumice_bench_model_name(i)) == 0)
-            return false;
-    return model != NULL;
+    return model && !has_random_weights(model) && use_of_file(model) != USE_PICTURES;
 }
 
 void bench_command(settings *chosen, pumice_error *err) {
@@ -81,15 +85,19 @@ void bench_command(settings *chosen, pumice_error *err) {
              options.type, options.width, options.height, cut, options.devices.precision,
              options.repeats);
     lora_list loras = find_loras(chosen, err);
-    if (chosen->files.diffusion_model) {
+    if (!has_random_weights(options.model))
+        chosen->files.checkpoint = options.model;
+    const char *first_file =
+        chosen->files.diffusion_model ? chosen->files.diffusion_model : chosen->files.checkpoint;
+    if (first_file) {
         options.loras = loras.items;
         options.lora_count = loras.count;
         options.files = &chosen->files;
         snprintf(table.title, sizeof table.title, "%.100s, %dx%d, precision %s, median of %d.",
-                 name_of(chosen->files.diffusion_model).text, options.width, options.height,
-                 options.devices.precision, options.repeats);
+                 name_of(first_file).text, options.width, options.height, options.devices.precision,
+                 options.repeats);
     }
     if (loras.count && !options.files)
-        refuse(err, "a LoRA is timed on the files that --diffusion-model and the others name");
+        refuse(err, "a LoRA is timed on the files that -m, --diffusion-model and the others name");
     pumice_bench(&options, print_timing, &table, err);
 }

@@ -32,8 +32,8 @@ static void offer_values(const char *unfinished, const option_row *row, unsigned
     offer_each(unfinished, row->choices ? row->choices : "", "");
     for (size_t i = 0; row->names && row->names(i); i++)
         offer_word(unfinished, row->names(i), "");
-    bool is_model = is_among("--model", row->flags) && !row->names;
-    if (is_model && commands != FOR_CONVERT)
+    bool is_model = is_among("--model", row->flags);
+    if (is_model && !row->names && commands != FOR_CONVERT)
         offer_sets(unfinished, commands);
     if (is_model || row->kind == KIND_PATH || is_among(row->value, "FILE DIR PATH"))
         puts("<files>");

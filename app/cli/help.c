@@ -20,27 +20,28 @@ static void append_all(phrase *to, const char *text) {
     append(to, text, strlen(text));
 }
 
-// Adds the words with commas between them, and `quote` on both sides of each.
-static void append_words(phrase *to, const char *words, const char *quote) {
-    for (size_t length; (length = next_word(&words)) > 0; words += length) {
-        append_all(to, quote);
-        append(to, words, length);
-        append_all(to, quote);
-        append_all(to, words[length] ? ", " : "");
-    }
+// A list has commas between its items, and `quote` on both sides of each.
+static void append_item(phrase *list, const char *item, size_t length, const char *quote) {
+    append_all(list, list->text[0] ? ", " : "");
+    append_all(list, quote);
+    append(list, item, length);
+    append_all(list, quote);
+}
+
+static void append_words(phrase *list, const char *words, const char *quote) {
+    for (size_t length; (length = next_word(&words)) > 0; words += length)
+        append_item(list, words, length, quote);
 }
 
 static phrase meaning_of(const option_row *row, const char *quote) {
     phrase meaning = {""}, values = {""};
     append_all(&meaning, row->help);
-    append_all(&values, row->choices ? row->choices : "");
-    for (size_t i = 0; row->names && row->names(i); i++) {
-        append_all(&values, " ");
-        append_all(&values, row->names(i));
-    }
+    append_words(&values, row->choices ? row->choices : "", quote);
+    for (size_t i = 0; row->names && row->names(i); i++)
+        append_item(&values, row->names(i), strlen(row->names(i)), quote);
     if (values.text[0]) {
         append_all(&meaning, ". One of ");
-        append_words(&meaning, values.text, quote);
+        append_all(&meaning, values.text);
     }
     return meaning;
 }

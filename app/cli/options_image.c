@@ -178,8 +178,9 @@ const option_row output_rows[] = {
 };
 
 const option_row bench_rows[] = {
-    {"-m --model", "NAME", "The model whose shapes to time (default: the first)", TEXT(bench.model),
-     .names = pumice_bench_model_name},
+    {"-m --model", "NAME",
+     "A checkpoint or folder; or, on random weights, a model by name (default: the first)",
+     TEXT(bench.model), .names = pumice_bench_model_name},
     {"--type", "TYPE", "Of the large weights: bf16, q8_0, q4_0, ... (default: bf16)",
      TEXT(bench.type)},
     {"-W --width", "N", "In pixels (default: 1024)", INTEGER(bench.width, 1, PUMICE_MAX_SIDE)},
@@ -190,8 +191,7 @@ const option_row bench_rows[] = {
      INTEGER(bench.repeats, 1, 1000)},
     {"--stage", "NAME", "The one stage to time (default: all)", TEXT(bench.stage),
      .choices = "encode step decode"},
-    {"--prompt", "TEXT", "With --diffusion-model, for its <lora:NAME:WEIGHT> alone",
-     TEXT(request.prompt)},
+    {"--prompt", "TEXT", "With files, for its <lora:NAME:WEIGHT> alone", TEXT(request.prompt)},
     {"--profile", NULL, "Show each kernel's time and rate too", SWITCH(wants_profile)},
     {0},
 };

@@ -149,6 +149,11 @@ def test_help_lists_what_is_accepted_and_nothing_unbuilt():
     assert listed.isdisjoint(flag for flag, _ in reference_rows("Not built yet"))
 
 
+def test_help_keeps_a_name_of_several_words_whole():
+    listed = " ".join(succeed("--help").split())
+    assert "Latent (bicubic), Latent (bicubic antialiased), Lanczos" in listed
+
+
 def test_the_reference_page_is_in_step():
     page = (ROOT / "docs" / "cli.md").read_text().partition("\n## Flags\n")[2]
     assert page == succeed("--help-markdown"), "end docs/cli.md with `pumice --help-markdown`"
@@ -476,6 +481,14 @@ def test_bench_times_one_stage_without_its_kernels():
     assert "precision exact" in output
     assert re.findall(r"^( *\w+) +\d+ +[\d.]+ +[\d.]+%", output, re.MULTILINE) == ["decode"]
     assert "encode step decode" in refusal("bench", "--stage", "absent")
+
+
+@pytest.mark.parametrize("flag", ["-m", "--diffusion-model"])
+def test_bench_times_a_picture_model_s_files(flag):
+    flags = "--backend cpu -W 16 -H 16 --repeats 1 --stage step"
+    output = succeed("bench", flag, SAMPLE, *flags.split())
+    assert "\nsample, 16x16" in output and "random" not in output
+    assert re.findall(r"^( *\w+) +\d+ +[\d.]+ +[\d.]+%", output, re.MULTILINE) == ["step"]
 
 
 def test_the_precision_is_checked_and_recorded():
