@@ -48,8 +48,8 @@ static void launch_tiles(launches *list, const step *s, const char *kind, tile_s
     product_parameters p = in_tiles(s, tile);
     launch_shape shape = {"product",
                           {(int64_t)p.tiles_down * p.tiles_across},
-                          MMA_THREADS,
-                          .shared_bytes = MMA_SHARED_BYTES};
+                          MMA_THREADS(tile.cols),
+                          .shared_bytes = MMA_THREADS(tile.cols) * MMA_SHARED_BYTES_A_THREAD};
     LAUNCH(list, shape, p, "%s_%s_%dx%d", kind, operand_name(s->kernel->operand), tile.rows,
            tile.cols);
 }

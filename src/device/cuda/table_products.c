@@ -65,6 +65,7 @@ const cuda_kernel cuda_product_kernels[] = {
     CUBLAS    ("product_wgmma_fp8",      TYPE_F8_E4M3, FOR_WGMMA(TYPE_F8_E4M3)),
     WGMMA     ("product_wgmma_i8",       OP_PRODUCT, TYPE_I8,      fits_bytes),
     KERNEL    ("product_mma_i8",         OP_PRODUCT, TYPE_I8, 0, mma, fits_bytes, 128, 128),
+    TILE      ("product_mma_i8",         OP_PRODUCT, TYPE_I8, 0, mma, fits_bytes, 128, 256),
     WGMMA_BF16("product_wgmma_bf16",     OP_PRODUCT),
     CUBLAS    ("product_wgmma_bf16",     TYPE_BF16, FOR_WGMMA(TYPE_BF16)),
     MMA_BF16  ("product_mma_bf16",       OP_PRODUCT),

@@ -2,13 +2,14 @@
 // tile, and copies its operands a few steps ahead into a ring of stages.
 #include "device/cuda/kernels/epilogue.cuh"
 
-constexpr int WARP_COLS = 64, PIECES = MMA_STEP_BYTES / 16, PASS_ROWS = MMA_THREADS / PIECES;
+constexpr int WARP_COLS = 64, PIECES = MMA_STEP_BYTES / 16;
 
 template <int ROWS_, int COLS_, bool IS_PLAIN_ = false> struct tiling {
     static constexpr int ROWS = ROWS_, COLS = COLS_, WARPS_ACROSS = COLS / WARP_COLS;
-    static constexpr int STRIPS = ROWS / STRIP_ROWS * WARPS_ACROSS / (MMA_THREADS / 32);
+    static constexpr int THREADS = MMA_THREADS(COLS), PASS_ROWS = THREADS / PIECES;
+    static constexpr int STRIPS = ROWS / STRIP_ROWS * WARPS_ACROSS / (THREADS / 32);
     static constexpr int STAGE_BYTES = (ROWS + COLS) * MMA_STEP_BYTES;
-    static constexpr int STAGES = MMA_SHARED_BYTES / STAGE_BYTES;
+    static constexpr int STAGES = THREADS * MMA_SHARED_BYTES_A_THREAD / STAGE_BYTES;
     static constexpr bool IS_PLAIN = IS_PLAIN_;
 
     // A stage has the rows of x, then those of w. These are the first of each that a warp needs.
@@ -42,13 +43,13 @@ enum halves { ONLY_W = 1, ONLY_UP, BOTH };
 
 // Goes through the taps and the depth of one product. A half that is not wanted gets zeros.
 template <typename T> struct fetcher {
+    static constexpr int PASS_ROWS = T::PASS_ROWS;
     static constexpr int X_PASSES = T::ROWS / PASS_ROWS, W_PASSES = T::COLS / PASS_ROWS;
     const window &v;
     const matrix &x;
     int first_row, row_bytes, tap = -1, offset;
-    // This thread's rows, or -1.
-    int x_rows[X_PASSES];
-    const uint8_t *w_rows[W_PASSES];
+    // This thread's piece of its rows of x and then of w, in the tap's first step; null for zeros.
+    const uint8_t *pieces[X_PASSES + W_PASSES];
 
     MEMBER fetcher(const product_step &s, const matrix &x, const matrix &w, const matrix &up,
                    halves wanted, int first_row, int first_col)
@@ -58,8 +59,13 @@ template <typename T> struct fetcher {
         for (int i = 0; i < W_PASSES; i++) {
             weight_row own = weight_row_at(s, first_col, i * PASS_ROWS + threadIdx.x / PIECES);
             const matrix &m = own.is_up ? up : w;
-            w_rows[i] = own.row < m.rows && wanted >> own.is_up & 1 ? row_at(m, own.row) : nullptr;
+            pieces[X_PASSES + i] =
+                piece_of(m, own.row, own.row < m.rows && wanted >> own.is_up & 1);
         }
+    }
+
+    static MEMBER const uint8_t *piece_of(const matrix &m, int row, bool is_inside) {
+        return is_inside ? row_at(m, row) + threadIdx.x % PIECES * 16 : nullptr;
     }
 
     MEMBER int steps() const {
@@ -76,26 +82,32 @@ template <typename T> struct fetcher {
             unsigned line = point / v.grid_width;
             unsigned down = line * v.stride + a - v.pad_top;
             unsigned right = (point - line * v.grid_width) * v.stride + b - v.pad_left;
-            x_rows[i] = down < v.height && right < v.width ? (int)(down * v.width + right) : -1;
+            pieces[i] = piece_of(x, down * v.width + right, down < v.height && right < v.width);
         }
+#pragma unroll
+        for (int i = X_PASSES; i < X_PASSES + W_PASSES; i++)
+            pieces[i] += tap && pieces[i] ? (row_bytes + 15) & ~15 : 0;
     }
 
-    MEMBER void fetch(int stage) {
-        if (offset >= row_bytes)
-            next_tap();
-        int piece = threadIdx.x % PIECES, from = offset + 16 * piece;
-        int bytes = min(max(row_bytes - from, 0), 16), tap_start = tap * ((row_bytes + 15) & ~15);
+    MEMBER void copy(int stage, int bytes) {
         uint32_t to = shared_address(shared_memory()) + stage * T::STAGE_BYTES +
-                      piece_at(threadIdx.x / PIECES, piece);
+                      piece_at(threadIdx.x / PIECES, threadIdx.x % PIECES);
 #pragma unroll
-        for (int i = 0; i < X_PASSES; i++)
-            copy_async_part(to + i * PASS_ROWS * MMA_STEP_BYTES, row_at(x, x_rows[i]) + from,
-                            x_rows[i] < 0 ? 0 : bytes);
-#pragma unroll
-        for (int i = 0; i < W_PASSES; i++)
-            copy_async_part(to + (T::ROWS + i * PASS_ROWS) * MMA_STEP_BYTES,
-                            w_rows[i] + tap_start + from, w_rows[i] ? bytes : 0);
+        for (int i = 0; i < X_PASSES + W_PASSES; i++)
+            copy_async_part(to + i * PASS_ROWS * MMA_STEP_BYTES, pieces[i] + offset,
+                            pieces[i] ? bytes : 0);
         offset += MMA_STEP_BYTES;
+    }
+
+    // What is rare stands in a loop. nvcc would turn an `if` into predicates, which every step pays
+    // for.
+    MEMBER void fetch(int stage) {
+        while (offset + MMA_STEP_BYTES > row_bytes) {
+            if (int left = row_bytes - offset; left > 0)
+                return copy(stage, min(max(left - (int)threadIdx.x % PIECES * 16, 0), 16));
+            next_tap();
+        }
+        copy(stage, 16);
     }
 };
 
@@ -208,7 +220,7 @@ template <value_type TYPE, typename T> DEVICE void run_tile(const product_parame
     multiply(raw, fetcher<T>(s, s.x.values, s.w.values, s.up.values, BOTH, row, col));
 
     float2 *columns = shared_as<float2>();
-    float *rows = (float *)(columns + MMA_THREADS), sums[T::STRIPS][WARP_COLS / 2];
+    float *rows = (float *)(columns + T::THREADS), sums[T::STRIPS][WARP_COLS / 2];
     columns[threadIdx.x] = of_column;
     rows[threadIdx.x] = of_row;
     __syncthreads();
@@ -236,11 +248,13 @@ template <value_type TYPE, typename T> DEVICE void run_tile(const product_parame
 }
 
 #define TILE_KERNEL(name, type, rows, cols, is_plain)                                              \
-    KERNEL(name##_##rows##x##cols, product_parameters, MMA_THREADS, 2) {                           \
+    KERNEL(name##_##rows##x##cols, product_parameters, MMA_THREADS(cols),                          \
+           256 / MMA_THREADS(cols)) {                                                              \
         run_tile<type, tiling<rows, cols, is_plain>>(p);                                           \
     }
 
 TILE_KERNEL(mma_bf16, TYPE_BF16, 128, 128, false)
 TILE_KERNEL(mma_bf16, TYPE_BF16, 64, 64, false)
+TILE_KERNEL(mma_i8, TYPE_I8, 128, 256, false)
 TILE_KERNEL(mma_i8, TYPE_I8, 128, 128, false)
 TILE_KERNEL(plain_bf16, TYPE_BF16, 64, 64, true)

@@ -17,8 +17,10 @@ enum { STRIP_ROWS = 16, CHUNK_COLS = 32 };
 // Tiles are taken a band of this many rows of them at a time, so that neighbours share the cache.
 enum { BAND_TILES = 16 };
 
-// For mma.sync. A step is 64 bytes of depth.
-enum { MMA_THREADS = 128, MMA_STEP_BYTES = 64, MMA_SHARED_BYTES = 48 << 10 };
+// For mma.sync. A step is 64 bytes of depth. A warp has at most 64 x 64 results, and the smallest
+// cards have shared memory for 256 threads.
+enum { MMA_STEP_BYTES = 64, MMA_SHARED_BYTES_A_THREAD = 384 };
+#define MMA_THREADS(cols) ((cols) > 128 ? 256 : 128)
 
 // For wgmma. A step is 128 bytes of depth.
 enum { WGMMA_THREADS = 384, WGMMA_SHARED_BYTES = 227 << 10, WGMMA_CLUSTER = 2 };
