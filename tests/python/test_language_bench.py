@@ -18,6 +18,7 @@ BENCH = Path(__file__).parents[2] / "bench"
 sys.path.insert(0, str(BENCH))
 
 import compare_language  # noqa: E402
+import logit_errors  # noqa: E402
 import make_language_file  # noqa: E402
 import routing  # noqa: E402
 
@@ -113,3 +114,17 @@ def test_a_failed_run_is_reported_and_meets_nothing(compare, tmp_path):
     status, report = compare("khr")
     assert status == 1 and "out of memory" in report["failures"][0]
     assert [row["is_met"] for row in report["rows"]] == [None]
+
+
+def test_logit_errors_tell_rounding_from_none(tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(PUBLISHED, "qwen3moe-30b", narrowed("qwen3moe-30b"))
+    flags = ["--models=qwen3moe-30b", "--layers=1", "--prompt=16", f"--folder={tmp_path}"]
+    runs = [logit_errors.IN_F32, "--backend cpu --precision fast"]
+    monkeypatch.setattr(sys, "argv", ["logit_errors.py", *flags, *runs])
+    logit_errors.main()
+    same, rounded = (
+        [float(cell.partition(";")[0]) for cell in line.strip("|").split("|")[2:]]
+        for line in capsys.readouterr().out.splitlines()[-2:]
+    )
+    assert same == [0] * 6 and all(0 < median < 2 for median in rounded)
+    assert not any(tmp_path.iterdir())
