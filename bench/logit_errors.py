@@ -42,7 +42,7 @@ def workloads(vocabulary: int, prompt: int) -> list[tuple[str, int, list[str]]]:
 def logits(path: Path, flags: str, actions: list[str], options: argparse.Namespace) -> np.ndarray:
     out = options.folder / f"{path.stem}.logits"
     sizes = ["--micro-batch", str(options.prompt), "--context", str(2 * options.prompt + 4096)]
-    command = [BUILD / "run_language", *flags.split(), *sizes, path, out, *actions]
+    command = [str(BUILD / "run_language"), *flags.split(), *sizes, str(path), str(out), *actions]
     result = subprocess.run(command, capture_output=True, text=True, timeout=options.timeout)
     # A warning may mean that another kernel or device has stood in.
     if result.returncode or result.stderr:
